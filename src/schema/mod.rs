@@ -1,0 +1,111 @@
+//! What a table holds: its columns, key and indexes, and whether given rows fit them.
+
+mod conform;
+mod index_spec;
+mod key;
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use lance_core::datatypes::Schema as LanceSchema;
+
+pub use index_spec::{IndexKind, IndexSpec, Metric, TextOptions};
+pub use key::Keys;
+
+use crate::error::{Error, Result};
+
+/// Lance's id of a column, which outlasts a rename. Segments name top-level columns by it.
+pub type FieldId = i32;
+
+/// The Boolean column that marks a delete in the WAL and in a generation.
+pub const TOMBSTONE: &str = "_tombstone";
+
+#[derive(Debug)]
+pub struct TableSchema {
+    lance: Arc<LanceSchema>,
+    arrow: SchemaRef,
+    ids: Vec<FieldId>,
+    key: Vec<FieldId>,
+    indexes: Vec<IndexSpec>,
+}
+
+impl TableSchema {
+    /// The schema of a stored table. The key is the one that `lance` declares.
+    pub fn new(lance: LanceSchema, indexes: Vec<IndexSpec>) -> Self {
+        Self {
+            arrow: Arc::new(Schema::from(&lance)),
+            ids: lance.top_level_field_ids(),
+            key: lance.unenforced_primary_key().iter().map(|field| field.id).collect(),
+            lance: Arc::new(lance),
+            indexes,
+        }
+    }
+
+    /// Checks what a user asks for, and gives the columns their ids.
+    pub fn define(columns: &Schema, key: &[String], indexes: &[(String, IndexKind)]) -> Result<Self> {
+        let mut fields: Vec<Field> = columns.fields().iter().map(|field| field.as_ref().clone()).collect();
+        for (position, name) in key.iter().enumerate() {
+            let field = &mut fields[columns.index_of(name)?];
+            field.set_nullable(false);
+            field.metadata_mut().insert("lance-schema:unenforced-primary-key".into(), "true".into());
+            field.metadata_mut().insert("lance-schema:unenforced-primary-key:position".into(), (position + 1).to_string());
+        }
+        let mut schema = Self::new(LanceSchema::try_from(&Schema::new(fields))?, Vec::new());
+        for (column, kind) in indexes {
+            let spec = IndexSpec { name: format!("{column}_idx"), column: schema.column(column)?, kind: kind.clone() };
+            schema.indexes.push(spec);
+        }
+        Ok(schema)
+    }
+
+    pub fn lance(&self) -> &Arc<LanceSchema> {
+        &self.lance
+    }
+
+    pub fn arrow(&self) -> &SchemaRef {
+        &self.arrow
+    }
+
+    /// The top-level columns, in order.
+    pub fn columns(&self) -> &[FieldId] {
+        &self.ids
+    }
+
+    /// The key's columns, in key order. A table with none is append-only.
+    pub fn key(&self) -> &[FieldId] {
+        &self.key
+    }
+
+    pub fn indexes(&self) -> &[IndexSpec] {
+        &self.indexes
+    }
+
+    /// Where a top-level column of this schema stands.
+    pub fn position(&self, column: FieldId) -> usize {
+        self.ids.iter().position(|&id| id == column).expect("the id comes from this schema")
+    }
+
+    pub fn field(&self, column: FieldId) -> &Field {
+        self.arrow.field(self.position(column))
+    }
+
+    /// The column that a user names.
+    pub fn column(&self, name: &str) -> Result<FieldId> {
+        let position = self.arrow.index_of(name).map_err(|_| unknown_column(name, &self.arrow))?;
+        Ok(self.ids[position])
+    }
+
+    pub fn project(&self, columns: &[FieldId]) -> SchemaRef {
+        let fields = columns.iter().map(|&column| self.arrow.fields()[self.position(column)].clone());
+        Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+    }
+}
+
+/// The error for a name that is not among `columns`, with the nearest one that is.
+pub fn unknown_column(name: &str, columns: &Schema) -> Error {
+    let name: String = name.chars().take(200).collect();
+    let likeness = |column: &&String| strsim::jaro_winkler(&column.to_lowercase(), &name.to_lowercase());
+    let nearest = columns.fields().iter().map(|field| field.name()).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let hint = nearest.map(|nearest| format!("; the nearest is '{nearest}'")).unwrap_or_default();
+    Error::Invalid(format!("there is no column '{name}'{hint}"))
+}

@@ -1,0 +1,120 @@
+//! The one way to the bytes: a local folder or an S3 bucket, with paths relative to its root.
+//!
+//! A put that returns is durable. Agreement between writers rests on create-only puts alone.
+
+mod location;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::path::Path;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
+
+use crate::budget::{Budget, Cache};
+use crate::error::{Error, Result};
+
+/// The pauses between the tries of a create-only put, in milliseconds.
+const CREATE_PAUSES_MS: [u64; 6] = [2, 10, 50, 150, 400, 1000];
+
+#[derive(Clone, Debug)]
+pub struct Store(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    objects: Arc<dyn ObjectStore>,
+    folder: Option<PathBuf>,
+    budget: Budget,
+}
+
+/// Who holds a name after a create-only put.
+#[derive(Debug, PartialEq)]
+pub enum Created {
+    Ours,
+    Theirs(Bytes),
+}
+
+impl Store {
+    pub fn new(objects: Arc<dyn ObjectStore>, budget: Budget) -> Self {
+        Self(Arc::new(Shared { objects, folder: None, budget }))
+    }
+
+    pub fn objects(&self) -> &Arc<dyn ObjectStore> {
+        &self.0.objects
+    }
+
+    pub fn budget(&self) -> &Budget {
+        &self.0.budget
+    }
+
+    pub fn cache(&self) -> &Cache {
+        self.0.budget.cache()
+    }
+
+    /// Where an object lies if the store is a local folder, for reads too small to be worth a thread hop.
+    pub fn local_path(&self, path: &Path) -> Option<PathBuf> {
+        self.0.folder.as_ref().map(|folder| folder.join(path.as_ref()))
+    }
+
+    pub async fn get(&self, path: &Path) -> Result<Option<Bytes>> {
+        match self.objects().get(path).await {
+            Ok(found) => Ok(Some(found.bytes().await?)),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub async fn put(&self, path: &Path, payload: impl Into<PutPayload>) -> Result<()> {
+        self.objects().put(path, payload.into()).await?;
+        Ok(())
+    }
+
+    /// Stores `payload` unless the name is taken. After an error the outcome is unknown.
+    ///
+    /// A put can land though its reply is lost, so an object with these very bytes counts as ours:
+    /// they must differ from what any other writer would put. S3 also reports a conflict with a
+    /// rival put that then fails, so a conflict over a name that holds nothing is tried again.
+    pub async fn create(&self, path: &Path, payload: impl Into<PutPayload>) -> Result<Created> {
+        let payload = payload.into();
+        let mut pauses = CREATE_PAUSES_MS.into_iter();
+        loop {
+            let error = match self.objects().put_opts(path, payload.clone(), PutMode::Create.into()).await {
+                Ok(_) => return Ok(Created::Ours),
+                Err(conflict @ object_store::Error::AlreadyExists { .. }) => match self.get(path).await {
+                    Ok(Some(stored)) if stored == Bytes::from(payload.clone()) => return Ok(Created::Ours),
+                    Ok(Some(stored)) => return Ok(Created::Theirs(stored)),
+                    Ok(None) => conflict.into(),
+                    Err(error) => error,
+                },
+                Err(error) => Error::from(error),
+            };
+            let Some(pause) = pauses.next() else { return Err(error) };
+            tokio::time::sleep(Duration::from_millis(pause)).await;
+        }
+    }
+
+    /// Every object under `prefix`, at any depth, in no particular order.
+    pub async fn list(&self, prefix: &Path) -> Result<Vec<ObjectMeta>> {
+        Ok(self.objects().list(Some(prefix)).try_collect().await?)
+    }
+
+    /// The folders directly under `prefix`.
+    pub async fn folders(&self, prefix: &Path) -> Result<Vec<Path>> {
+        Ok(self.objects().list_with_delimiter(Some(prefix)).await?.common_prefixes)
+    }
+
+    /// Deletes objects in no particular order, and returns their size. One that is gone already is no error.
+    pub async fn delete(&self, objects: Vec<ObjectMeta>) -> Result<u64> {
+        let bytes = objects.iter().map(|object| object.size).sum();
+        let mut deleted = self.objects().delete_stream(stream::iter(objects).map(|object| Ok(object.location)).boxed());
+        while let Some(result) = deleted.next().await {
+            match result {
+                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(bytes)
+    }
+}
