@@ -1,0 +1,169 @@
+"""Turns the rows and keys that users pass into Arrow IPC streams.
+
+Python values are built in the table's types. Data that has types already is sent as it is, and
+the node checks and casts it.
+"""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from . import _values
+from ._errors import InvalidInput
+
+Rows: TypeAlias = Any
+"""Anything that exports Arrow data, a pandas DataFrame, a list of dicts or a dict of columns."""
+
+Keys: TypeAlias = Any
+"""One key or a list of them, each a tuple if the key is composite, or rows that hold the key columns."""
+
+END_OF_STREAM = b"\xff\xff\xff\xff\x00\x00\x00\x00"
+_WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+
+
+def to_ipc(rows: pa.Table) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, rows.schema) as writer:
+        writer.write_table(rows)
+    return sink.getvalue()
+
+
+def split(rows: pa.Table, limit: int) -> Iterator[pa.Table]:
+    """`rows` in order, in parts of at most `limit` bytes where rows are small enough for that."""
+    size = _size(rows)
+    if size <= limit or len(rows) == 1:
+        yield rows
+        return
+    # A slice of a view column still carries all of its bytes.
+    plain = pa.schema(field.with_type(_WITHOUT_VIEWS.get(field.type, field.type)) for field in rows.schema)
+    rows = rows if plain == rows.schema else rows.cast(plain)
+    halves = rows.slice(0, len(rows) // 2), rows.slice(len(rows) // 2)
+    if min(map(_size, halves)) > 0.9 * size:
+        # Views nested in other types: each part would be as large as the whole.
+        yield rows
+        return
+    for half in halves:
+        yield from split(half, limit)
+
+
+def _size(rows: pa.Table) -> int:
+    return sum(map(pa.ipc.get_record_batch_size, rows.to_batches()))
+
+
+def _is_data_frame(rows: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(rows, pandas.DataFrame)
+
+
+def _is_table(rows: object) -> bool:
+    return isinstance(rows, (pa.Table, pa.RecordBatch, Mapping)) or _is_data_frame(rows)
+
+
+def each_batch(batches: Iterable[Rows] | Rows) -> Iterable[Rows]:
+    """The batches of a stream. A single table counts as a stream of one."""
+    if _is_table(batches):
+        return [batches]
+    if hasattr(batches, "__arrow_c_stream__") and not isinstance(batches, pa.RecordBatchReader):
+        batches = pa.RecordBatchReader.from_stream(batches)
+    if not isinstance(batches, Iterable):
+        raise InvalidInput(f"expected an iterable of batches, not {type(batches).__name__}")
+    return batches
+
+
+class Encoder:
+    """Knows one table's types and key."""
+
+    def __init__(self, schema: pa.Schema, key: Sequence[str]) -> None:
+        self._types = {field.name: field.type for field in schema}
+        self._key = key
+        self._key_schema = pa.schema((name, self._types[name]) for name in key)
+        self._key_header = self._key_schema.serialize().to_pybytes()
+
+    def table(self, rows: Rows) -> pa.Table:
+        if isinstance(rows, pa.Table):
+            return rows
+        if isinstance(rows, pa.RecordBatchReader):
+            return rows.read_all()
+        if _is_data_frame(rows):
+            return self._from_data_frame(rows)
+        if isinstance(rows, Mapping):
+            return self._from_columns(rows.items())
+        if hasattr(rows, "__arrow_c_stream__") or hasattr(rows, "__arrow_c_array__"):
+            return _checked(pa.table, rows)
+        if isinstance(rows, Iterable) and not isinstance(rows, (str, bytes)):
+            return self._from_list(list(rows))
+        raise InvalidInput(f"rows must be Arrow data, a DataFrame or a list of dicts, not {type(rows).__name__}")
+
+    def keys(self, keys: Keys) -> bytes:
+        if not self._key:
+            raise InvalidInput("the table has no key")
+        if type(keys) is not list:
+            if _is_table(keys) or hasattr(keys, "schema"):
+                return bytes(to_ipc(self.table(keys)))
+            keys = self._key_list(keys)
+        if keys and isinstance(keys[0], dict):
+            return bytes(to_ipc(self.table(keys)))
+        if len(self._key) == 1 and not (keys and isinstance(keys[0], tuple)):
+            columns = [keys]
+        elif all(isinstance(key, (tuple, list)) and len(key) == len(self._key) for key in keys):
+            columns = [[key[position] for key in keys] for position in range(len(self._key))]
+        else:
+            raise InvalidInput(f"each key must be a tuple of ({', '.join(self._key)})")
+        arrays = [_values.array(name, part, self._types[name]) for name, part in zip(self._key, columns, strict=True)]
+        # Keys are never dictionaries, so this is a whole stream, made without a writer's set-up.
+        batch = pa.RecordBatch.from_arrays(arrays, schema=self._key_schema)
+        return b"".join((self._key_header, batch.serialize(), END_OF_STREAM))
+
+    def _key_list(self, keys: Keys) -> list[Any]:
+        if isinstance(keys, (pa.Array, pa.ChunkedArray)):
+            return list(keys.to_pylist())
+        one_tuple = isinstance(keys, tuple) and len(self._key) > 1 and not any(isinstance(k, tuple) for k in keys)
+        if one_tuple or isinstance(keys, (str, bytes, bytearray)) or not isinstance(keys, Iterable):
+            return [keys]
+        return list(keys)
+
+    def _from_list(self, rows: list[Any]) -> pa.Table:
+        if not rows:
+            return pa.schema(self._types.items()).empty_table()
+        if all(isinstance(row, Mapping) for row in rows):
+            names = dict.fromkeys(name for row in rows for name in row) or self._types
+            return self._from_columns((name, [row.get(name) for row in rows]) for name in names)
+        if all(isinstance(batch, pa.RecordBatch) for batch in rows):
+            return _checked(pa.Table.from_batches, rows)
+        raise InvalidInput("a list of rows must hold only dicts, or only record batches")
+
+    def _from_data_frame(self, frame: Any) -> pa.Table:
+        if named := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+            frame = frame.reset_index(named)
+        return self._from_columns(
+            (name, series.where(series.notna(), None).tolist() if series.dtype == object else series)
+            for name, series in frame.items()
+        )
+
+    def _from_columns(self, columns: Iterable[tuple[Any, Any]]) -> pa.Table:
+        named = [(str(name), values) for name, values in columns]
+        arrays = [self._column(name, values) for name, values in named]
+        return _checked(pa.Table.from_arrays, arrays, [name for name, _ in named])
+
+    def _column(self, name: str, values: Any) -> pa.Array:
+        if isinstance(values, (pa.Array, pa.ChunkedArray)):
+            return values
+        if isinstance(values, (str, bytes, Mapping)) or not isinstance(values, Iterable):
+            raise InvalidInput(f"column '{name}' is not a list: a dict holds columns, and one row is [{{...}}]")
+        if isinstance(values, np.ndarray) and values.ndim == 2:
+            flat = _values.array(name, values.ravel(), None)  # type: ignore[arg-type]
+            return pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
+        if getattr(values, "dtype", "O") != "O":
+            return _values.array(name, values, None)  # type: ignore[arg-type]
+        # A column that the table lacks is sent too, for the node to refuse by name.
+        return _values.array(name, list(values), self._types.get(name))
+
+
+def _checked(build: Any, *arguments: Any) -> pa.Table:
+    try:
+        return build(*arguments)
+    except _values.CONVERSION_ERRORS as error:
+        raise InvalidInput(f"the rows do not form a table: {error}") from None

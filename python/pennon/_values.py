@@ -1,0 +1,90 @@
+"""Builds Arrow arrays from Python values without losing anything unnoticed.
+
+Given a type, pyarrow cuts off fractions, drops a dict's unknown keys and reads a string as a list
+of letters. Those cases are refused here first. Rounding to a narrower float is allowed.
+"""
+
+import datetime as dt
+import math
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ._errors import InvalidInput
+
+CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
+
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_LARGEST_FLOAT = {16: float(np.finfo(np.float16).max), 32: float(np.finfo(np.float32).max), 64: math.inf}
+
+
+def array(name: str, values: Sequence[Any], kind: pa.DataType | None) -> pa.Array:
+    """The column `name`, of the type `kind`, or else of the type that the values suggest."""
+    try:
+        if kind is not None:
+            _refuse_loss(values, kind)
+        return pa.array(values, kind)
+    except CONVERSION_ERRORS as error:
+        wanted = "" if kind is None else f" as {kind}"
+        raise InvalidInput(f"column '{name}' cannot hold these values{wanted}: {error}") from None
+
+
+def _refuse_loss(values: Sequence[Any], kind: pa.DataType) -> None:
+    if isinstance(kind, pa.MapType):
+        maps = (value.items() if isinstance(value, Mapping) else value for value in _present(values))
+        pairs = [pair for entries in maps for pair in entries if isinstance(pair, tuple)]
+        _refuse_loss([key for key, _ in pairs], kind.key_type)
+        _refuse_loss([item for _, item in pairs], kind.item_type)
+    elif isinstance(kind, _LISTS):
+        for value in values:
+            if isinstance(value, (str, bytes, dict)):
+                raise TypeError(f"got a {type(value).__name__} in place of a list")
+        # Looking at each number of each vector would take longer than storing them.
+        if not pa.types.is_floating(kind.value_type):
+            _refuse_loss([item for value in _present(values) for item in value], kind.value_type)
+    elif isinstance(kind, pa.StructType):
+        _refuse_lost_fields(_present(values), kind)
+    elif isinstance(kind, pa.DictionaryType):
+        _refuse_loss(values, kind.value_type)
+    elif isinstance(kind, pa.BaseExtensionType):
+        _refuse_loss(values, kind.storage_type)
+    elif pa.types.is_integer(kind) or pa.types.is_temporal(kind):
+        for value in values:
+            if type(value) is not int and _is_cut_short(value, kind):
+                raise ValueError(f"{value!r} would be cut short")
+    elif pa.types.is_floating(kind):
+        largest = _LARGEST_FLOAT[kind.bit_width]
+        for value in values:
+            if isinstance(value, float) and largest < abs(value) < math.inf:
+                raise ValueError(f"{value!r} is out of range")
+
+
+def _present(values: Sequence[Any]) -> list[Any]:
+    return [value for value in values if value is not None and not isinstance(value, pa.Scalar)]
+
+
+def _refuse_lost_fields(values: Sequence[Any], kind: pa.StructType) -> None:
+    names = [field.name for field in kind]
+    structs = [value if isinstance(value, Mapping) else dict(zip(names, value, strict=True)) for value in values]
+    if unknown := {name for struct in structs for name in struct}.difference(names):
+        raise ValueError(f"there is no field {unknown.pop()!r}")
+    for field in kind:
+        _refuse_loss([struct.get(field.name) for struct in structs], field.type)
+
+
+def _is_cut_short(value: Any, kind: pa.DataType) -> bool:
+    if isinstance(value, (float, np.floating, Decimal)):
+        return bool(value % 1 != 0)
+    if isinstance(value, dt.datetime) and pa.types.is_date(kind):
+        return value.time() != dt.time()
+    if isinstance(value, dt.timedelta):
+        nanoseconds = 1000 * value.microseconds + getattr(value, "nanoseconds", 0)
+    elif isinstance(value, (dt.datetime, dt.time)):
+        nanoseconds = 1000 * value.microsecond + getattr(value, "nanosecond", 0)
+    else:
+        return False
+    return nanoseconds % _NANOSECONDS[getattr(kind, "unit", "ns")] != 0

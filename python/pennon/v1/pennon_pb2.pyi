@@ -1,0 +1,389 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class BTreeIndex(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class Columns(_message.Message):
+    __slots__ = ["names"]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class CountRequest(_message.Message):
+    __slots__ = ["explain", "filter", "table"]
+    EXPLAIN_FIELD_NUMBER: _ClassVar[int]
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    explain: bool
+    filter: Filter
+    table: str
+    def __init__(self, table: _Optional[str] = ..., filter: _Optional[_Union[Filter, _Mapping]] = ..., explain: bool = ...) -> None: ...
+
+class CountResponse(_message.Message):
+    __slots__ = ["rows", "steps"]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    rows: int
+    steps: _containers.RepeatedCompositeFieldContainer[Step]
+    def __init__(self, rows: _Optional[int] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ...) -> None: ...
+
+class CreateTableRequest(_message.Message):
+    __slots__ = ["indexes", "key", "schema", "shards", "table"]
+    INDEXES_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    indexes: _containers.RepeatedCompositeFieldContainer[Index]
+    key: _containers.RepeatedScalarFieldContainer[str]
+    schema: bytes
+    shards: int
+    table: str
+    def __init__(self, table: _Optional[str] = ..., schema: _Optional[bytes] = ..., key: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., indexes: _Optional[_Iterable[_Union[Index, _Mapping]]] = ...) -> None: ...
+
+class DropTableRequest(_message.Message):
+    __slots__ = ["purge", "table"]
+    PURGE_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    purge: bool
+    table: str
+    def __init__(self, table: _Optional[str] = ..., purge: bool = ...) -> None: ...
+
+class Filter(_message.Message):
+    __slots__ = ["parameters", "sql"]
+    PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    SQL_FIELD_NUMBER: _ClassVar[int]
+    parameters: bytes
+    sql: str
+    def __init__(self, sql: _Optional[str] = ..., parameters: _Optional[bytes] = ...) -> None: ...
+
+class GetRequest(_message.Message):
+    __slots__ = ["columns", "keys", "table"]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    columns: Columns
+    keys: bytes
+    table: str
+    def __init__(self, table: _Optional[str] = ..., keys: _Optional[bytes] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ...) -> None: ...
+
+class Index(_message.Message):
+    __slots__ = ["btree", "column", "text", "vector"]
+    BTREE_FIELD_NUMBER: _ClassVar[int]
+    COLUMN_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    VECTOR_FIELD_NUMBER: _ClassVar[int]
+    btree: BTreeIndex
+    column: str
+    text: TextIndex
+    vector: VectorIndex
+    def __init__(self, column: _Optional[str] = ..., vector: _Optional[_Union[VectorIndex, _Mapping]] = ..., text: _Optional[_Union[TextIndex, _Mapping]] = ..., btree: _Optional[_Union[BTreeIndex, _Mapping]] = ...) -> None: ...
+
+class JobRequest(_message.Message):
+    __slots__ = ["table"]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    def __init__(self, table: _Optional[str] = ...) -> None: ...
+
+class JobUpdate(_message.Message):
+    __slots__ = ["done", "report", "stage"]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
+    STAGE_FIELD_NUMBER: _ClassVar[int]
+    done: bool
+    report: Report
+    stage: str
+    def __init__(self, stage: _Optional[str] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., done: bool = ...) -> None: ...
+
+class ListTablesRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class ListTablesResponse(_message.Message):
+    __slots__ = ["tables"]
+    TABLES_FIELD_NUMBER: _ClassVar[int]
+    tables: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, tables: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class OpenTableRequest(_message.Message):
+    __slots__ = ["key", "repeated_keys", "shards", "table"]
+    class RepeatedKeys(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = []
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    REPEATED_KEYS_FIELD_NUMBER: _ClassVar[int]
+    REPEATED_KEYS_KEEP_FIRST: OpenTableRequest.RepeatedKeys
+    REPEATED_KEYS_KEEP_LAST: OpenTableRequest.RepeatedKeys
+    REPEATED_KEYS_REFUSE: OpenTableRequest.RepeatedKeys
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    key: _containers.RepeatedScalarFieldContainer[str]
+    repeated_keys: OpenTableRequest.RepeatedKeys
+    shards: int
+    table: str
+    def __init__(self, table: _Optional[str] = ..., key: _Optional[_Iterable[str]] = ..., repeated_keys: _Optional[_Union[OpenTableRequest.RepeatedKeys, str]] = ..., shards: _Optional[int] = ...) -> None: ...
+
+class OptimizeRequest(_message.Message):
+    __slots__ = ["older_than_seconds", "retention_seconds", "table"]
+    OLDER_THAN_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    RETENTION_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    older_than_seconds: float
+    retention_seconds: float
+    table: str
+    def __init__(self, table: _Optional[str] = ..., older_than_seconds: _Optional[float] = ..., retention_seconds: _Optional[float] = ...) -> None: ...
+
+class Report(_message.Message):
+    __slots__ = ["bytes_checked", "bytes_removed", "bytes_written", "problems", "rows_checked", "rows_flushed", "rows_merged", "rows_rewritten", "versions_removed"]
+    BYTES_CHECKED_FIELD_NUMBER: _ClassVar[int]
+    BYTES_REMOVED_FIELD_NUMBER: _ClassVar[int]
+    BYTES_WRITTEN_FIELD_NUMBER: _ClassVar[int]
+    PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    ROWS_CHECKED_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FLUSHED_FIELD_NUMBER: _ClassVar[int]
+    ROWS_MERGED_FIELD_NUMBER: _ClassVar[int]
+    ROWS_REWRITTEN_FIELD_NUMBER: _ClassVar[int]
+    VERSIONS_REMOVED_FIELD_NUMBER: _ClassVar[int]
+    bytes_checked: int
+    bytes_removed: int
+    bytes_written: int
+    problems: _containers.RepeatedScalarFieldContainer[str]
+    rows_checked: int
+    rows_flushed: int
+    rows_merged: int
+    rows_rewritten: int
+    versions_removed: int
+    def __init__(self, rows_flushed: _Optional[int] = ..., rows_merged: _Optional[int] = ..., rows_rewritten: _Optional[int] = ..., rows_checked: _Optional[int] = ..., bytes_written: _Optional[int] = ..., bytes_removed: _Optional[int] = ..., bytes_checked: _Optional[int] = ..., versions_removed: _Optional[int] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class RowChunk(_message.Message):
+    __slots__ = ["arrow", "steps"]
+    ARROW_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    arrow: bytes
+    steps: _containers.RepeatedCompositeFieldContainer[Step]
+    def __init__(self, arrow: _Optional[bytes] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ...) -> None: ...
+
+class ScanRequest(_message.Message):
+    __slots__ = ["columns", "explain", "filter", "limit", "table"]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    EXPLAIN_FIELD_NUMBER: _ClassVar[int]
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    columns: Columns
+    explain: bool
+    filter: Filter
+    limit: int
+    table: str
+    def __init__(self, table: _Optional[str] = ..., filter: _Optional[_Union[Filter, _Mapping]] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ..., limit: _Optional[int] = ..., explain: bool = ...) -> None: ...
+
+class SearchRequest(_message.Message):
+    __slots__ = ["columns", "explain", "filter", "limit", "offset", "table", "text", "vector"]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    EXPLAIN_FIELD_NUMBER: _ClassVar[int]
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    VECTOR_FIELD_NUMBER: _ClassVar[int]
+    columns: Columns
+    explain: bool
+    filter: Filter
+    limit: int
+    offset: int
+    table: str
+    text: TextQuery
+    vector: VectorQuery
+    def __init__(self, table: _Optional[str] = ..., vector: _Optional[_Union[VectorQuery, _Mapping]] = ..., text: _Optional[_Union[TextQuery, _Mapping]] = ..., filter: _Optional[_Union[Filter, _Mapping]] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ..., limit: _Optional[int] = ..., offset: _Optional[int] = ..., explain: bool = ...) -> None: ...
+
+class ShardStatus(_message.Message):
+    __slots__ = ["epoch", "generation_rows", "generations", "id", "memtable_bytes", "memtable_rows", "replayed_rows", "unlinked_rows", "wal_position"]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    GENERATIONS_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_ROWS_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    MEMTABLE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MEMTABLE_ROWS_FIELD_NUMBER: _ClassVar[int]
+    REPLAYED_ROWS_FIELD_NUMBER: _ClassVar[int]
+    UNLINKED_ROWS_FIELD_NUMBER: _ClassVar[int]
+    WAL_POSITION_FIELD_NUMBER: _ClassVar[int]
+    epoch: int
+    generation_rows: int
+    generations: int
+    id: str
+    memtable_bytes: int
+    memtable_rows: int
+    replayed_rows: int
+    unlinked_rows: int
+    wal_position: int
+    def __init__(self, id: _Optional[str] = ..., epoch: _Optional[int] = ..., wal_position: _Optional[int] = ..., memtable_rows: _Optional[int] = ..., memtable_bytes: _Optional[int] = ..., unlinked_rows: _Optional[int] = ..., generations: _Optional[int] = ..., generation_rows: _Optional[int] = ..., replayed_rows: _Optional[int] = ...) -> None: ...
+
+class StatusRequest(_message.Message):
+    __slots__ = ["disk", "table"]
+    DISK_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    disk: bool
+    table: str
+    def __init__(self, table: _Optional[str] = ..., disk: bool = ...) -> None: ...
+
+class StatusResponse(_message.Message):
+    __slots__ = ["memory_cached_bytes", "memory_limit_bytes", "memory_reserved_bytes", "tables", "version"]
+    MEMORY_CACHED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_LIMIT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_RESERVED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    TABLES_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    memory_cached_bytes: int
+    memory_limit_bytes: int
+    memory_reserved_bytes: int
+    tables: _containers.RepeatedCompositeFieldContainer[TableStatus]
+    version: str
+    def __init__(self, version: _Optional[str] = ..., memory_limit_bytes: _Optional[int] = ..., memory_reserved_bytes: _Optional[int] = ..., memory_cached_bytes: _Optional[int] = ..., tables: _Optional[_Iterable[_Union[TableStatus, _Mapping]]] = ...) -> None: ...
+
+class Step(_message.Message):
+    __slots__ = ["index", "operation", "rows_in", "rows_out", "seconds", "segment"]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    OPERATION_FIELD_NUMBER: _ClassVar[int]
+    ROWS_IN_FIELD_NUMBER: _ClassVar[int]
+    ROWS_OUT_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    SEGMENT_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    operation: str
+    rows_in: int
+    rows_out: int
+    seconds: float
+    segment: str
+    def __init__(self, segment: _Optional[str] = ..., operation: _Optional[str] = ..., index: _Optional[str] = ..., rows_in: _Optional[int] = ..., rows_out: _Optional[int] = ..., seconds: _Optional[float] = ...) -> None: ...
+
+class TableInfo(_message.Message):
+    __slots__ = ["indexes", "key", "schema", "shards", "table"]
+    INDEXES_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    indexes: _containers.RepeatedCompositeFieldContainer[Index]
+    key: _containers.RepeatedScalarFieldContainer[str]
+    schema: bytes
+    shards: int
+    table: str
+    def __init__(self, table: _Optional[str] = ..., schema: _Optional[bytes] = ..., key: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., indexes: _Optional[_Iterable[_Union[Index, _Mapping]]] = ...) -> None: ...
+
+class TableStatus(_message.Message):
+    __slots__ = ["base_fragments", "base_rows", "base_version", "disk_bytes", "error", "rows", "shards", "table"]
+    class DiskBytesEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    BASE_FRAGMENTS_FIELD_NUMBER: _ClassVar[int]
+    BASE_ROWS_FIELD_NUMBER: _ClassVar[int]
+    BASE_VERSION_FIELD_NUMBER: _ClassVar[int]
+    DISK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    base_fragments: int
+    base_rows: int
+    base_version: int
+    disk_bytes: _containers.ScalarMap[str, int]
+    error: str
+    rows: int
+    shards: _containers.RepeatedCompositeFieldContainer[ShardStatus]
+    table: str
+    def __init__(self, table: _Optional[str] = ..., rows: _Optional[int] = ..., shards: _Optional[_Iterable[_Union[ShardStatus, _Mapping]]] = ..., base_version: _Optional[int] = ..., base_rows: _Optional[int] = ..., base_fragments: _Optional[int] = ..., disk_bytes: _Optional[_Mapping[str, int]] = ..., error: _Optional[str] = ...) -> None: ...
+
+class TextIndex(_message.Message):
+    __slots__ = ["ascii_folding", "base_tokenizer", "custom_stop_words", "language", "lower_case", "max_ngram_length", "max_token_length", "min_ngram_length", "prefix_only", "remove_stop_words", "stem", "with_position"]
+    ASCII_FOLDING_FIELD_NUMBER: _ClassVar[int]
+    BASE_TOKENIZER_FIELD_NUMBER: _ClassVar[int]
+    CUSTOM_STOP_WORDS_FIELD_NUMBER: _ClassVar[int]
+    LANGUAGE_FIELD_NUMBER: _ClassVar[int]
+    LOWER_CASE_FIELD_NUMBER: _ClassVar[int]
+    MAX_NGRAM_LENGTH_FIELD_NUMBER: _ClassVar[int]
+    MAX_TOKEN_LENGTH_FIELD_NUMBER: _ClassVar[int]
+    MIN_NGRAM_LENGTH_FIELD_NUMBER: _ClassVar[int]
+    PREFIX_ONLY_FIELD_NUMBER: _ClassVar[int]
+    REMOVE_STOP_WORDS_FIELD_NUMBER: _ClassVar[int]
+    STEM_FIELD_NUMBER: _ClassVar[int]
+    WITH_POSITION_FIELD_NUMBER: _ClassVar[int]
+    ascii_folding: bool
+    base_tokenizer: str
+    custom_stop_words: _containers.RepeatedScalarFieldContainer[str]
+    language: str
+    lower_case: bool
+    max_ngram_length: int
+    max_token_length: int
+    min_ngram_length: int
+    prefix_only: bool
+    remove_stop_words: bool
+    stem: bool
+    with_position: bool
+    def __init__(self, base_tokenizer: _Optional[str] = ..., language: _Optional[str] = ..., with_position: bool = ..., max_token_length: _Optional[int] = ..., lower_case: bool = ..., stem: bool = ..., remove_stop_words: bool = ..., custom_stop_words: _Optional[_Iterable[str]] = ..., ascii_folding: bool = ..., min_ngram_length: _Optional[int] = ..., max_ngram_length: _Optional[int] = ..., prefix_only: bool = ...) -> None: ...
+
+class TextQuery(_message.Message):
+    __slots__ = ["all_words", "columns", "query"]
+    ALL_WORDS_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    QUERY_FIELD_NUMBER: _ClassVar[int]
+    all_words: bool
+    columns: _containers.RepeatedScalarFieldContainer[str]
+    query: str
+    def __init__(self, query: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., all_words: bool = ...) -> None: ...
+
+class VectorIndex(_message.Message):
+    __slots__ = ["metric"]
+    METRIC_FIELD_NUMBER: _ClassVar[int]
+    metric: str
+    def __init__(self, metric: _Optional[str] = ...) -> None: ...
+
+class VectorQuery(_message.Message):
+    __slots__ = ["column", "ef", "exact", "max_distance", "metric", "min_distance", "values"]
+    COLUMN_FIELD_NUMBER: _ClassVar[int]
+    EF_FIELD_NUMBER: _ClassVar[int]
+    EXACT_FIELD_NUMBER: _ClassVar[int]
+    MAX_DISTANCE_FIELD_NUMBER: _ClassVar[int]
+    METRIC_FIELD_NUMBER: _ClassVar[int]
+    MIN_DISTANCE_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    column: str
+    ef: int
+    exact: bool
+    max_distance: float
+    metric: str
+    min_distance: float
+    values: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, values: _Optional[_Iterable[float]] = ..., column: _Optional[str] = ..., ef: _Optional[int] = ..., exact: bool = ..., min_distance: _Optional[float] = ..., max_distance: _Optional[float] = ..., metric: _Optional[str] = ...) -> None: ...
+
+class WriteAck(_message.Message):
+    __slots__ = ["number", "rows"]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    rows: int
+    def __init__(self, number: _Optional[int] = ..., rows: _Optional[int] = ...) -> None: ...
+
+class WriteRequest(_message.Message):
+    __slots__ = ["delete", "number", "producer", "table", "upsert"]
+    DELETE_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    PRODUCER_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    UPSERT_FIELD_NUMBER: _ClassVar[int]
+    delete: bytes
+    number: int
+    producer: str
+    table: str
+    upsert: bytes
+    def __init__(self, table: _Optional[str] = ..., producer: _Optional[str] = ..., number: _Optional[int] = ..., upsert: _Optional[bytes] = ..., delete: _Optional[bytes] = ...) -> None: ...
