@@ -1,0 +1,141 @@
+"""Real processes for the tests: Pennon nodes, and the MinIO that they may store to."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+import urllib.request
+import uuid
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pennon
+
+START_SECONDS = 60
+
+
+def program(variable: str, name: str | None = None) -> str:
+    path = os.environ.get(variable) or (name and shutil.which(name))
+    assert path and os.access(path, os.X_OK), f"set {variable} to the program's path, or run scripts/test"
+    return path
+
+
+@dataclass(frozen=True)
+class Store:
+    """What `--store` names, and the environment that reaches it."""
+
+    location: str
+    env: dict[str, str] = field(default_factory=dict)
+
+    def table(self, name: str) -> str:
+        return f"{self.location}/{name}.lance"
+
+    @property
+    def storage_options(self) -> dict[str, str] | None:
+        """For `lance.dataset`."""
+        return {name.lower(): value for name, value in self.env.items() if "METADATA" not in name} or None
+
+
+class Node:
+    """A `pennon serve` process. It keeps its address over restarts, so its tables stay usable."""
+
+    def __init__(self, store: Store, arguments: tuple[str, ...], env: dict[str, str], log: Path) -> None:
+        self.store = store
+        self.address = "127.0.0.1:0"
+        self.log = log
+        self._arguments = arguments
+        self._env = env
+        self._launch()
+        self.db = pennon.connect(self.address)
+
+    def _launch(self) -> None:
+        command = [program("PENNON_BIN"), "serve", "--store", self.store.location, "--listen", self.address]
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(
+                [*command, *self._arguments],
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                env=inherited | self.store.env | self._env,
+            )
+        line = self.process.stdout.readline()
+        if not line.startswith("listening on "):
+            self.kill()
+            raise AssertionError(f"the node did not start: {line}{self.log.read_text()}")
+        self.address = line.split()[2]
+
+    def start(self) -> None:
+        """Starts the stopped node again, and waits until `db` has found it."""
+        self._launch()
+        deadline = time.monotonic() + START_SECONDS
+        while True:
+            try:
+                self.db.list_tables(timeout=START_SECONDS)
+                return
+            except pennon.Unavailable:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.02)
+
+    def kill(self) -> None:
+        """`kill -9`."""
+        self.stop(signal.SIGKILL)
+
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
+        """Signals the node, and returns its exit status."""
+        self.process.send_signal(how)
+        status = self.process.wait(START_SECONDS)
+        self.process.stdout.close()
+        return status
+
+    def restart(self) -> None:
+        """A crash, then a start on the same store."""
+        self.kill()
+        self.start()
+
+
+class Minio:
+    """A MinIO server on loopback, with one bucket."""
+
+    def __init__(self, folder: Path) -> None:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        user, password = "pennon", uuid.uuid4().hex
+        self._env = {
+            "AWS_ACCESS_KEY_ID": user,
+            "AWS_SECRET_ACCESS_KEY": password,
+            "AWS_ENDPOINT": f"http://{address}",
+            "AWS_REGION": "us-east-1",
+            "AWS_ALLOW_HTTP": "true",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+        settings = {"MINIO_ROOT_USER": user, "MINIO_ROOT_PASSWORD": password}
+        settings |= dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
+        # MinIO keeps a bucket as a folder, and serves those that it finds.
+        (folder / "data/bucket").mkdir(parents=True)
+        command = [program("MINIO_BIN", "minio"), "server", folder / "data", "--address", address, "--quiet"]
+        self._process = subprocess.Popen([*command, "--certs-dir", folder / "certs"], env=os.environ | settings)
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        deadline = time.monotonic() + START_SECONDS
+        while True:
+            try:
+                direct.open(f"http://{address}/minio/health/cluster", timeout=START_SECONDS).close()
+                return
+            except OSError:
+                if self._process.poll() is not None or time.monotonic() > deadline:
+                    self.stop()
+                    raise
+                time.sleep(0.1)
+
+    def new_store(self) -> Store:
+        return Store(f"s3://bucket/{uuid.uuid4().hex}", self._env)
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.wait()
