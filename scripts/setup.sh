@@ -1,0 +1,96 @@
+# shellcheck shell=bash
+# Sourced by the project's commands. Each need_* function provides something if it is missing.
+# System packages come from apt or Homebrew, and everything else is kept in $cache.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+cache="${XDG_CACHE_HOME:-$HOME/.cache}/pennon"
+venv="$cache/venv"
+mkdir -p "$cache"
+export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$cache/target}"
+export PENNON_BIN="$CARGO_TARGET_DIR/release/pennon"
+
+have() { command -v "$1" > /dev/null; }
+say() { echo "==> $*" >&2; }
+fail() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+# install_packages "DEBIAN PACKAGES" ["HOMEBREW PACKAGES"]
+# shellcheck disable=SC2086
+install_packages() {
+    if have apt-get; then
+        say "Installing $1"
+        local sudo=""
+        if [ "$(id -u)" != 0 ]; then
+            have sudo || fail "as root, run: apt-get install $1"
+            sudo=sudo
+        fi
+        $sudo apt-get update -qq >&2
+        $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends $1 >&2
+    elif have brew && [ -n "${2:-}" ]; then
+        say "Installing $2"
+        brew install $2 >&2
+    else
+        fail "install what Debian calls $1, then run this again"
+    fi
+}
+
+have_protoc() {
+    "${PROTOC:-protoc}" ${PROTOC_INCLUDE:+"-I$PROTOC_INCLUDE"} -o /dev/null google/protobuf/any.proto 2> /dev/null
+}
+
+have_rust() {
+    local wanted found
+    wanted=$(sed -n 's/^rust-version = "1\.\([0-9]*\).*/\1/p' Cargo.toml)
+    found=$(rustc --version 2> /dev/null | cut -d. -f2) && have cargo && [ "$found" -ge "$wanted" ]
+}
+
+need_compilers() {
+    { have cc && have c++; } || install_packages build-essential
+    have_protoc || install_packages "protobuf-compiler libprotobuf-dev" protobuf
+    PATH="$PATH:${CARGO_HOME:-$HOME/.cargo}/bin"
+    if ! have_rust; then
+        # A toolchain of our own, so that an older one stays as its user has it.
+        export RUSTUP_HOME="$cache/rustup" CARGO_HOME="$cache/cargo" PATH="$cache/cargo/bin:$PATH"
+        if ! have_rust; then
+            have curl || install_packages "curl ca-certificates" curl
+            say "Installing Rust in $cache"
+            curl --proto '=https' -fsS https://sh.rustup.rs |
+                sh -s -- -y --no-modify-path --profile minimal --component clippy,rustfmt >&2
+        fi
+    fi
+    [ -e "$PENNON_BIN" ] || say "The first build compiles Lance, which takes about half an hour on two cores"
+}
+
+need_node() {
+    need_compilers
+    cargo build --locked --release
+}
+
+need_python() {
+    [ ! -x "$venv/bin/pip" ] || return 0
+    python3 -c 'import ensurepip' 2> /dev/null || install_packages "python3 python3-venv" python
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 10))' || fail "python3 must be 3.10 or newer"
+    python3 -m venv --clear "$venv"
+}
+
+# need_python_packages REQUIREMENTS
+need_python_packages() {
+    need_python
+    "$venv/bin/pip" install --quiet --disable-pip-version-check -r "$1" >&2
+}
+
+need_minio() {
+    MINIO_BIN="${MINIO_BIN:-$(command -v minio || echo "$cache/minio/bin/minio")}"
+    export MINIO_BIN
+    [ ! -x "$MINIO_BIN" ] || return 0
+    [ "$MINIO_BIN" = "$cache/minio/bin/minio" ] || fail "MINIO_BIN is not a program: $MINIO_BIN"
+    local conda
+    conda=$(command -v micromamba || command -v mamba || command -v conda) ||
+        fail "S3 is tested on a real MinIO: put minio on PATH, or micromamba or conda, which will then install it"
+    say "Installing MinIO in $cache"
+    "$conda" create --quiet --yes --prefix "$cache/minio" --override-channels --channel conda-forge minio-server >&2
+}
