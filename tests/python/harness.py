@@ -10,6 +10,8 @@ import subprocess
 import time
 import urllib.request
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -89,9 +91,22 @@ class Node:
     def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
         """Signals the node, and returns its exit status."""
         self.process.send_signal(how)
+        return self.wait()
+
+    def wait(self) -> int:
         status = self.process.wait(START_SECONDS)
         self.process.stdout.close()
         return status
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stalls the whole process, as a long pause of its machine would."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def restart(self) -> None:
         """A crash, then a start on the same store."""
