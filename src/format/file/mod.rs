@@ -1,34 +1,48 @@
-//! STUB. Lance files, written with a checksum and read through the store.
-#![allow(unused)]
-use std::{collections::HashMap, ops::Range, sync::Arc};
-use arrow::{array::RecordBatch, datatypes::SchemaRef};
-use bytes::Bytes;
-use futures::stream::BoxStream;
+//! Lance files, written with a checksum and read through the store.
+//!
+//! `FileWriter` and `FileReader` serve any file, and name columns. `FragmentWriter` and
+//! `FragmentReader` serve a dataset's data files, and go by field id.
+
+mod blocks;
+mod checksum;
+mod column;
+mod fragment_reader;
+mod fragment_writer;
+mod lent;
+mod reader;
+mod source;
+#[cfg(test)]
+mod tests;
+mod writer;
+mod zipped;
+
+use std::sync::Arc;
+
+use lance_io::object_store::ObjectStore;
+use lance_table::format::DataFile;
 use object_store::path::Path;
-use crate::{error::Result, store::Store};
+
+pub use checksum::verify;
+pub use column::Reuse;
+pub use fragment_reader::FragmentReader;
+pub use fragment_writer::FragmentWriter;
 pub use lance_file::version::ConcreteFileVersion as FileVersion;
-pub struct FileWriter;
-impl FileWriter {
-    /// Streams to the store in bounded memory.
-    pub async fn create(store: &Store, path: &Path, schema: lance_core::datatypes::Schema, version: FileVersion) -> Result<Self> { todo!() }
-    pub async fn write(&mut self, batch: &RecordBatch) -> Result<()> { todo!() }
-    pub fn add_metadata(&mut self, key: &str, value: String) { todo!() }
-    pub async fn add_global_buffer(&mut self, bytes: Bytes) -> Result<u32> { todo!() }
-    /// The file is durable when this returns its size.
-    pub async fn finish(self) -> Result<u64> { todo!() }
+pub use reader::FileReader;
+pub use writer::FileWriter;
+
+use crate::store::Store;
+
+/// The store as Lance's own readers and writers want it. Paths are the same in both.
+pub fn lance_store(store: &Store) -> Arc<ObjectStore> {
+    // Under `file://`, Lance would write past the store, and so never sync.
+    let url = "pennon:///".parse().expect("the URL is well formed");
+    // Some stores that speak S3 insist on equal parts. A folder is listed in no order.
+    let (equal_parts, sorted_lists, parallel_requests, retries) = (true, false, 16, 3);
+    let objects = store.objects().clone();
+    Arc::new(ObjectStore::new(objects, url, None, None, equal_parts, sorted_lists, parallel_requests, retries, None))
 }
-#[derive(Clone)]
-pub struct FileReader;
-impl FileReader {
-    /// Cheap when warm: the file's metadata is kept in the cache.
-    pub async fn open(store: &Store, path: &Path) -> Result<Self> { todo!() }
-    pub fn path(&self) -> &Path { todo!() }
-    pub fn rows(&self) -> u64 { todo!() }
-    pub fn version(&self) -> FileVersion { todo!() }
-    /// With field ids, and the file's metadata in `.metadata`.
-    pub fn schema(&self) -> &Arc<lance_core::datatypes::Schema> { todo!() }
-    pub async fn global_buffer(&self, index: u32) -> Result<Bytes> { todo!() }
-    /// Top-level columns by name, uncached. The batch owns its buffers and no more.
-    pub async fn read(&self, rows: Range<u64>, columns: &[&str]) -> Result<RecordBatch> { todo!() }
-    pub async fn stream(&self, rows: Range<u64>, columns: &[&str], batch_rows: u32) -> Result<BoxStream<'static, Result<RecordBatch>>> { todo!() }
+
+/// Where a data file of the dataset at `root` lies.
+pub fn data_path(root: &Path, file: &DataFile) -> Path {
+    file.path.split('/').fold(root.clone().join("data"), Path::join)
 }

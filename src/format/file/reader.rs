@@ -1,0 +1,184 @@
+//! Reads rows of a Lance file with Lance's decoders.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::compute::concat_batches;
+use arrow::datatypes::Schema as ArrowSchema;
+use bytes::Bytes;
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use lance_arrow::deepcopy::deep_copy_array_sliced;
+use lance_core::cache::LanceCache;
+use lance_core::datatypes::Schema;
+use lance_core::deepsize::DeepSizeOf;
+use lance_encoding::decoder::{
+    ColumnInfo, DecoderConfig, FilterExpression, RequestedRows, SchedulerDecoderConfig, schedule_and_decode,
+};
+use lance_file::reader::{CachedFileMetadata, ReaderProjection};
+use lance_file::versions::reader_projection_from_column_names;
+use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
+use object_store::path::Path;
+
+use super::blocks::page_bytes;
+use super::checksum::Tail;
+use super::lent::Lent;
+use super::source::Source;
+use super::{FileVersion, lance_store};
+use crate::budget::Cached;
+use crate::error::{Error, Result};
+use crate::store::Store;
+
+/// A stream reads ahead in steps of about this many stored bytes, however small its batches are.
+const STEP_BYTES: u64 = 2 << 20;
+/// And of no more rows than this, unless a batch has, since stored bytes can stand for many more.
+const STEP_ROWS: u64 = 1 << 16;
+const INLINE_ROWS: u64 = 1 << 14;
+
+struct Metadata(CachedFileMetadata);
+
+impl Cached for Metadata {
+    fn bytes(&self) -> usize {
+        self.0.deep_size_of()
+    }
+}
+
+#[derive(Clone)]
+pub struct FileReader {
+    source: Arc<Source>,
+    metadata: Arc<Metadata>,
+}
+
+impl FileReader {
+    /// Cheap when warm: the file's metadata is kept in the cache.
+    pub async fn open(store: &Store, path: &Path) -> Result<Self> {
+        Self::over(&Source::new(store, path)).await
+    }
+
+    pub(super) async fn over(source: &Arc<Source>) -> Result<Self> {
+        let metadata = source.store.cache().get_or_load(&source.path, 0, || read_metadata(source).boxed()).await?;
+        Ok(Self { source: source.clone(), metadata })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.source.path
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.metadata.0.num_rows
+    }
+
+    pub fn version(&self) -> FileVersion {
+        self.metadata.0.version
+    }
+
+    /// With field ids, and the file's metadata in `.metadata`.
+    pub fn schema(&self) -> &Arc<Schema> {
+        &self.metadata.0.file_schema
+    }
+
+    pub async fn global_buffer(&self, index: u32) -> Result<Bytes> {
+        if let Some(bytes) = self.metadata.0.retained_global_buffers.get(&index) {
+            return Ok(bytes.clone());
+        }
+        let buffer = self.metadata.0.file_buffers.get(index as usize);
+        let buffer = buffer.ok_or_else(|| Error::damaged(self.path(), format!("it has no global buffer {index}")))?;
+        self.source.read(buffer.position..buffer.position + buffer.size).await
+    }
+
+    /// Top-level columns by name, uncached. The batch owns its buffers and no more.
+    pub async fn read(&self, rows: Range<u64>, columns: &[&str]) -> Result<RecordBatch> {
+        let batch = self.decode(&self.project(columns)?, vec![rows]).await?;
+        let columns = batch.columns().iter().map(|column| detach(column)).collect();
+        Ok(RecordBatch::try_new(batch.schema(), columns)?)
+    }
+
+    /// Every batch but the last has `batch_rows` rows. Batches may share their buffers.
+    pub async fn stream(
+        &self,
+        rows: Range<u64>,
+        columns: &[&str],
+        batch_rows: u32,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let (file, projection, batch_rows) = (self.clone(), self.project(columns)?, batch_rows.max(1) as usize);
+        let bytes: u64 = self.columns(&projection)?.iter().flat_map(|column| &*column.page_infos).map(page_bytes).sum();
+        let step = (STEP_BYTES * self.rows() / bytes.max(1)).min(STEP_ROWS);
+        let step = (step as usize / batch_rows).max(1) * batch_rows;
+        let steps = stream::iter(rows.clone().step_by(step)).map(move |start| {
+            let (file, projection, rows) = (file.clone(), projection.clone(), start..rows.end.min(start + step as u64));
+            async move { file.decode(&projection, vec![rows]).await }
+        });
+        let split = move |step: RecordBatch| {
+            let starts = stream::iter((0..step.num_rows()).step_by(batch_rows));
+            starts.map(move |start| Ok(step.slice(start, batch_rows.min(step.num_rows() - start))))
+        };
+        Ok(steps.buffered(2).map_ok(split).try_flatten().boxed())
+    }
+
+    fn project(&self, columns: &[&str]) -> Result<ReaderProjection> {
+        reader_projection_from_column_names(self.version(), self.schema(), columns)
+            .map_err(|error| Error::damaged(self.path(), error))
+    }
+
+    /// The physical columns behind a projection.
+    pub(super) fn columns(&self, projection: &ReaderProjection) -> Result<Vec<&ColumnInfo>> {
+        let column = |&index: &u32| match self.metadata.0.column_infos.get(index as usize) {
+            Some(column) => Ok(column.as_ref()),
+            None => Err(Error::damaged(self.path(), format!("it has no column {index}"))),
+        };
+        projection.column_indices.iter().map(column).collect()
+    }
+
+    /// `ranges` ascend and do not overlap. The batch may hold on to larger buffers than it shows.
+    pub(super) async fn decode(&self, projection: &ReaderProjection, ranges: Vec<Range<u64>>) -> Result<RecordBatch> {
+        if let Some(range) = ranges.iter().find(|range| range.start > range.end || range.end > self.rows()) {
+            return Err(Error::damaged(self.path(), format!("it has {} rows, and not rows {range:?}", self.rows())));
+        }
+        let lent = Arc::new(Lent::new(&self.source, self.metadata.0.file_size_bytes, Bytes::new()));
+        let config = SchedulerDecoderConfig {
+            decoder_plugins: Arc::default(),
+            batch_size: u32::MAX,
+            io: lent.clone(),
+            cache: Arc::new(LanceCache::with_backend(lent.clone())),
+            decoder_config: DecoderConfig { inline_scheduling: Some(true), ..DecoderConfig::default() },
+            batch_size_bytes: None,
+        };
+        // Lance decodes ranges on another task and indices on this one, and the hop costs more than a small read.
+        let rows = match ranges.iter().map(|range| range.end - range.start).sum() {
+            ..=INLINE_ROWS => RequestedRows::Indices(ranges.into_iter().flatten().collect()),
+            _ => RequestedRows::Ranges(ranges),
+        };
+        let decode = async {
+            let columns = self.metadata.0.column_infos.clone();
+            let ReaderProjection { schema, column_indices } = projection.clone();
+            let tasks =
+                schedule_and_decode(columns, rows, FilterExpression::no_filter(), column_indices, schema, config);
+            let mut batches: Vec<RecordBatch> = tasks.await?.then(|batch| batch.task).try_collect().await?;
+            Ok(match batches.len() {
+                1 => batches.remove(0),
+                _ => concat_batches(&Arc::new(ArrowSchema::from(projection.schema.as_ref())), &batches)?,
+            })
+        };
+        lent.run(decode.boxed()).await
+    }
+}
+
+async fn read_metadata(source: &Arc<Source>) -> Result<Metadata> {
+    let tail = Tail::read(&source.store, &source.path).await?;
+    let lent = Lent::new(source, tail.file_bytes, tail.bytes);
+    let store = lance_store(&source.store);
+    let config = SchedulerConfig::max_bandwidth(&store).with_lite_scheduler();
+    let scheduler = ScanScheduler::new(store, config).open_reader(Arc::new(lent.clone()));
+    let mut metadata = lent.run(lance_file::reader::FileReader::read_all_metadata(&scheduler).boxed()).await?;
+    // These repeat `column_infos`, undecoded.
+    metadata.column_metadatas = Vec::new();
+    Ok(Metadata(metadata))
+}
+
+/// A copy that holds no memory beyond its own values.
+pub(super) fn detach(array: &dyn Array) -> ArrayRef {
+    let mut copy = deep_copy_array_sliced(array);
+    copy.shrink_to_fit();
+    copy
+}
