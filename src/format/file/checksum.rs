@@ -31,7 +31,10 @@ const VERIFY_STEP_BYTES: usize = 8 << 20;
 /// `end` is the last `END_BYTES` of the stock file.
 fn trailer(file_crc: u32, end: &[u8]) -> Vec<u8> {
     let footer = &end[end.len().saturating_sub(FOOTER_BYTES)..];
-    [MAGIC, &file_crc.to_le_bytes()[..], &crc32fast::hash(end).to_le_bytes(), footer].concat()
+    // Starting from the first checksum makes the second cover it.
+    let mut end_crc = crc32fast::Hasher::new_with_initial(file_crc);
+    end_crc.update(end);
+    [MAGIC, &file_crc.to_le_bytes()[..], &end_crc.finalize().to_le_bytes(), footer].concat()
 }
 
 /// Passes a file on to the store, and adds the trailer.

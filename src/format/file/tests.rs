@@ -334,7 +334,7 @@ async fn any_damage_is_found_and_named() {
     for at in (0..sound.len()).step_by(9973).chain(sound.len() - 300..sound.len()) {
         let mut flipped = sound.to_vec();
         flipped[at] ^= 1 << rng.random_range(0..8);
-        for damaged in [flipped, sound[..at + 1].split_last().unwrap().1.to_vec()] {
+        for damaged in [flipped, sound[..at].to_vec()] {
             // Cut off exactly before the trailer, the file is a sound stock one.
             if damaged.is_empty() || damaged.len() == sound.len() - 56 {
                 continue;
