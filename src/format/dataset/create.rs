@@ -1,0 +1,116 @@
+//! The first version of a dataset, and the end of a table.
+
+use std::sync::Arc;
+
+use lance_core::datatypes::Schema;
+use lance_file::version::stable_file_version;
+use lance_table::feature_flags::apply_feature_flags;
+use lance_table::format::{DataStorageFormat, Fragment, IndexMetadata, Manifest, pb};
+use lance_table::io::commit::ManifestNamingScheme;
+use object_store::path::Path;
+
+use super::settings::CONFIG_KEY;
+use super::{Dataset, MAX_SHARDS, ManifestFile, MemWal, Settings, State, layout};
+use crate::error::{Error, Result};
+use crate::format::file::FileVersion;
+use crate::schema::{FieldId, TableSchema};
+use crate::store::{Created, Store};
+
+impl Dataset {
+    /// Commits version 1 of an empty table, with its MemWAL index, sharding spec and Pennon's settings.
+    pub async fn create(
+        store: &Store,
+        root: &Path,
+        schema: &TableSchema,
+        shards: u32,
+        shard_by: Option<FieldId>,
+    ) -> Result<Self> {
+        Self::check_shards(schema, shards)?;
+        if let Some(old) = Self::latest(store, root).await? {
+            if old.settings().is_none_or(|settings| settings.state != State::Purging) {
+                return Err(exists(root));
+            }
+            old.purge().await?;
+        }
+        let mut manifest = first_manifest(schema.lance().as_ref().clone(), Vec::new(), stable_file_version());
+        let settings = Settings { shard_by, ..Settings::new(schema, shards) };
+        manifest.config.insert(CONFIG_KEY.into(), settings.to_json());
+        let mut mem_wal = MemWal::new();
+        mem_wal.route(shard_by, shards);
+        Self::commit_first(store, root, manifest, vec![mem_wal.entry(1)]).await
+    }
+
+    pub fn check_shards(schema: &TableSchema, shards: u32) -> Result<()> {
+        if !(1..=MAX_SHARDS).contains(&shards) {
+            return Err(Error::Invalid(format!("a table has 1 to {MAX_SHARDS} shards, not {shards}")));
+        }
+        if shards > 1 && schema.key().is_empty() {
+            return Err(Error::invalid("a table with no key has one shard, since rows are routed by key"));
+        }
+        Ok(())
+    }
+
+    /// Commits the only version of a generation, whose files are written.
+    pub(in crate::format) async fn create_generation(
+        store: &Store,
+        root: &Path,
+        schema: Schema,
+        version: FileVersion,
+        fragment: Fragment,
+        indexes: Vec<IndexMetadata>,
+    ) -> Result<Self> {
+        Self::commit_first(store, root, first_manifest(schema, vec![fragment], version), indexes).await
+    }
+
+    async fn commit_first(
+        store: &Store,
+        root: &Path,
+        mut manifest: Manifest,
+        indexes: Vec<IndexMetadata>,
+    ) -> Result<Self> {
+        manifest.update_max_fragment_id();
+        apply_feature_flags(&mut manifest, false, false)?;
+        let message = pb::Manifest::from(&manifest);
+        let operation = pb::transaction::Operation::Overwrite(pb::transaction::Overwrite {
+            fragments: message.fragments,
+            schema: message.fields,
+            schema_metadata: message.schema_metadata,
+            config_upsert_values: message.config,
+            initial_bases: Vec::new(),
+        });
+        let file = ManifestFile::encode(manifest, indexes, operation);
+        Self::new(store, root, ManifestNamingScheme::V2, file)?.publish().await?.ok_or_else(|| exists(root))
+    }
+
+    /// Stores this version's manifest, unless another has its number.
+    pub(super) async fn publish(self) -> Result<Option<Self>> {
+        let created = self.store.create(&self.manifest_path(), self.file.bytes.clone()).await?;
+        Ok((created == Created::Ours).then_some(self))
+    }
+
+    /// Deletes the table's files, apart from its shards, and returns their size. This version goes
+    /// last, so that after a crash it still says that the table is being purged.
+    pub async fn purge(&self) -> Result<u64> {
+        let (manifest, mut objects) = (self.manifest_path(), self.store.list(&self.root).await?);
+        objects.retain(|object| {
+            let folder = object.location.prefix_match(&self.root).and_then(|mut parts| parts.next());
+            folder.is_some_and(|folder| !folder.as_ref().ends_with(layout::MEM_WAL_SUFFIX))
+        });
+        let (last, rest) = objects.into_iter().partition(|object| object.location == manifest);
+        // If another purge has finished, the listing may be that of a new table.
+        if !self.is_latest().await? {
+            return Ok(0);
+        }
+        let bytes = self.store.delete(rest).await? + self.store.delete(last).await?;
+        self.store.cache().forget(|path| path.prefix_matches(&self.root));
+        Ok(bytes)
+    }
+}
+
+fn first_manifest(schema: Schema, fragments: Vec<Fragment>, version: FileVersion) -> Manifest {
+    Manifest::new(schema, Arc::new(fragments), DataStorageFormat::new(version), Default::default())
+}
+
+fn exists(root: &Path) -> Error {
+    Error::AlreadyExists(format!("there is a Lance table at {root} already"))
+}

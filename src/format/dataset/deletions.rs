@@ -1,0 +1,110 @@
+//! Deletion files, read and written as the rows that they leave.
+
+use std::io::Cursor;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use arrow::array::AsArray;
+use arrow::datatypes::UInt32Type;
+use arrow::ipc::reader::FileReader;
+use lance_table::format::{DeletionFile, DeletionFileType, Fragment};
+use lance_table::io::deletion::deletion_file_path;
+use object_store::path::Path;
+use roaring::RoaringBitmap;
+
+use super::{Dataset, layout, physical_rows};
+use crate::budget::Cached;
+use crate::error::{Error, Result};
+use crate::index::Bits;
+use crate::store::Store;
+
+struct Undeleted(Arc<Bits>);
+
+impl Cached for Undeleted {
+    fn bytes(&self) -> usize {
+        size_of_val(self.0.words())
+    }
+}
+
+impl Dataset {
+    /// The rows of a fragment that its deletion file leaves. Cached, so versions that share the file share the `Arc`.
+    pub async fn undeleted(&self, fragment: &Fragment) -> Result<Arc<Bits>> {
+        let rows = physical_rows(fragment);
+        let path = match &fragment.deletion_file {
+            Some(file) => deletion_file_path(&self.root, fragment.id, file),
+            None => self.root.clone(),
+        };
+        let load = || async {
+            let bits = match &fragment.deletion_file {
+                Some(file) => read(&self.store, &path, file, rows).await?,
+                None => Bits::full(rows),
+            };
+            Ok(Undeleted(Arc::new(bits)))
+        };
+        Ok(self.store.cache().get_or_load(&path, rows.into(), load).await?.0.clone())
+    }
+
+    /// Checks a fragment's deletion file as stored, whatever the cache holds.
+    pub async fn verify_deletions(&self, fragment: &Fragment) -> Result<()> {
+        let Some(file) = &fragment.deletion_file else { return Ok(()) };
+        read(&self.store, &deletion_file_path(&self.root, fragment.id, file), file, physical_rows(fragment)).await?;
+        Ok(())
+    }
+}
+
+/// Gives `fragment` a deletion file that leaves just `undeleted`, and returns the bytes written.
+pub async fn write_deletions(
+    store: &Store,
+    root: &Path,
+    read_version: u64,
+    fragment: &mut Fragment,
+    undeleted: Arc<Bits>,
+) -> Result<u64> {
+    let rows = physical_rows(fragment);
+    let all = Bits::full(rows);
+    let left = undeleted.words().iter().chain(std::iter::repeat(&0));
+    let gone: Vec<u8> = all.words().iter().zip(left).flat_map(|(all, left)| (all & !left).to_le_bytes()).collect();
+    let deleted = RoaringBitmap::from_lsb0_bytes(0, &gone);
+    if deleted.is_empty() {
+        fragment.deletion_file = None;
+        return Ok(0);
+    }
+    let mut bytes = Vec::with_capacity(deleted.serialized_size());
+    deleted.serialize_into(&mut bytes).map_err(Error::internal)?;
+    let file = DeletionFile {
+        read_version,
+        id: layout::deletion_id(&bytes),
+        file_type: DeletionFileType::Bitmap,
+        num_deleted_rows: Some(deleted.len() as usize),
+        base_id: None,
+    };
+    let (path, size) = (deletion_file_path(root, fragment.id, &file), bytes.len() as u64);
+    store.put(&path, bytes).await?;
+    store.cache().insert(&path, rows.into(), Arc::new(Undeleted(undeleted)));
+    fragment.deletion_file = Some(file);
+    Ok(size)
+}
+
+async fn read(store: &Store, path: &Path, file: &DeletionFile, rows: u32) -> Result<Bits> {
+    let bytes = store.get(path).await?.ok_or_else(|| Error::damaged(path, "it is missing"))?;
+    decode(&bytes, file, rows).map_err(|reason| Error::damaged(path, reason))
+}
+
+fn decode(bytes: &[u8], file: &DeletionFile, rows: u32) -> anyhow::Result<Bits> {
+    ensure!(!layout::is_our_deletion(file.id) || layout::deletion_id(bytes) == file.id, "its checksum does not match");
+    let mut bits = Bits::full(rows);
+    match file.file_type {
+        DeletionFileType::Bitmap => RoaringBitmap::deserialize_from(bytes)?.iter().for_each(|row| bits.remove(row)),
+        DeletionFileType::Array => {
+            for batch in FileReader::try_new(Cursor::new(bytes), None)? {
+                let batch = batch?;
+                let offsets = batch.columns().first().and_then(|column| column.as_primitive_opt::<UInt32Type>());
+                offsets.context("it holds no row offsets")?.values().iter().for_each(|&row| bits.remove(row));
+            }
+        }
+    }
+    let deleted = rows as usize - bits.count();
+    let listed = file.num_deleted_rows.unwrap_or(deleted);
+    ensure!(deleted == listed, "it deletes {deleted} rows, and the manifest says {listed}");
+    Ok(bits)
+}

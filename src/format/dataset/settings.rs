@@ -1,0 +1,85 @@
+//! What Pennon records about a table. It is one JSON value in the table's config, which stock Lance
+//! carries from version to version.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::MAX_SHARDS;
+use crate::schema::{FieldId, IndexSpec, TableSchema};
+
+pub(super) const CONFIG_KEY: &str = "pennon.table";
+
+pub const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// Being adopted. Shards that stock Lance wrote may still hold rows.
+    Draining,
+    Served,
+    /// Dropped, with its files kept.
+    Released,
+    /// Dropped, with files still to delete.
+    Purging,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Settings {
+    /// Differs between tables that have had the same name.
+    pub incarnation: String,
+    pub state: State,
+    pub adopted: bool,
+    /// The names of the key's columns, since another program can overwrite the schema that declares them.
+    pub key: Vec<String>,
+    pub shards: u32,
+    /// The key column whose bucket picks a row's shard.
+    pub shard_by: Option<FieldId>,
+    pub dir_id: String,
+    /// An empty table has no index segments to tell these from.
+    pub indexes: Vec<IndexSpec>,
+    /// The indexes that had segments at Pennon's last commit. One that has none now was dropped by another program.
+    pub built: BTreeSet<String>,
+    /// How long old versions are kept. `None` is for ever.
+    pub retention: Option<Duration>,
+    /// Fragments with lower ids repeat no key.
+    pub unique_below: u32,
+    /// The version at which cleanup last removed uncommitted files. A job that began before it must start again.
+    pub swept_at: u64,
+}
+
+impl Settings {
+    pub fn new(schema: &TableSchema, shards: u32) -> Self {
+        Self {
+            incarnation: uuid::Uuid::new_v4().to_string(),
+            state: State::Served,
+            adopted: false,
+            key: key_names(schema),
+            shards,
+            shard_by: schema.key().first().copied(),
+            dir_id: String::new(),
+            indexes: schema.indexes().to_vec(),
+            built: BTreeSet::new(),
+            retention: Some(DEFAULT_RETENTION),
+            unique_below: 0,
+            swept_at: 0,
+        }
+    }
+
+    pub(super) fn find(config: &HashMap<String, String>) -> anyhow::Result<Option<Self>> {
+        let Some(json) = config.get(CONFIG_KEY) else { return Ok(None) };
+        let settings: Self = serde_json::from_str(json).with_context(|| format!("its {CONFIG_KEY} is not valid"))?;
+        ensure!((1..=MAX_SHARDS).contains(&settings.shards), "its {CONFIG_KEY} names {} shards", settings.shards);
+        Ok(Some(settings))
+    }
+
+    pub(super) fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("the settings are plain data")
+    }
+}
+
+pub fn key_names(schema: &TableSchema) -> Vec<String> {
+    schema.key().iter().map(|&column| schema.field(column).name().clone()).collect()
+}
