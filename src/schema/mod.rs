@@ -1,6 +1,7 @@
 //! What a table holds: its columns, key and indexes, and whether given rows fit them.
 
 mod conform;
+mod define;
 mod index_spec;
 mod key;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use lance_core::datatypes::Schema as LanceSchema;
 
+pub use conform::Misfit;
 pub use index_spec::{IndexKind, IndexSpec, Metric, TextOptions};
 pub use key::Keys;
 
@@ -39,23 +41,6 @@ impl TableSchema {
             lance: Arc::new(lance),
             indexes,
         }
-    }
-
-    /// Checks what a user asks for, and gives the columns their ids.
-    pub fn define(columns: &Schema, key: &[String], indexes: &[(String, IndexKind)]) -> Result<Self> {
-        let mut fields: Vec<Field> = columns.fields().iter().map(|field| field.as_ref().clone()).collect();
-        for (position, name) in key.iter().enumerate() {
-            let field = &mut fields[columns.index_of(name)?];
-            field.set_nullable(false);
-            field.metadata_mut().insert("lance-schema:unenforced-primary-key".into(), "true".into());
-            field.metadata_mut().insert("lance-schema:unenforced-primary-key:position".into(), (position + 1).to_string());
-        }
-        let mut schema = Self::new(LanceSchema::try_from(&Schema::new(fields))?, Vec::new());
-        for (column, kind) in indexes {
-            let spec = IndexSpec { name: format!("{column}_idx"), column: schema.column(column)?, kind: kind.clone() };
-            schema.indexes.push(spec);
-        }
-        Ok(schema)
     }
 
     pub fn lance(&self) -> &Arc<LanceSchema> {
