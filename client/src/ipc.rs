@@ -8,6 +8,9 @@ use bytes::Bytes;
 
 use crate::Result;
 
+/// A node refuses a write with more.
+const MAX_WRITE_ROWS: usize = 4_000_000;
+
 pub fn encode_schema(schema: &Schema) -> Result<Bytes> {
     Ok(StreamWriter::try_new(Vec::new(), schema)?.into_inner()?.into())
 }
@@ -25,10 +28,10 @@ pub fn encode_rows(rows: &RecordBatch) -> Result<Bytes> {
 /// Streams of at most `limit` bytes that hold `rows` in order. A row past the limit gets its own.
 pub(crate) fn encode_parts(rows: &RecordBatch, limit: usize) -> Result<Vec<Bytes>> {
     let whole = encode_rows(rows)?;
-    if whole.len() <= limit || rows.num_rows() <= 1 {
+    if whole.len() <= limit && rows.num_rows() <= MAX_WRITE_ROWS || rows.num_rows() <= 1 {
         return Ok(vec![whole]);
     }
-    let step = (rows.num_rows() / (whole.len() / limit + 1)).max(1);
+    let step = (rows.num_rows() / (whole.len() / limit + 1)).clamp(1, MAX_WRITE_ROWS);
     drop(whole);
     let mut parts = Vec::new();
     for start in (0..rows.num_rows()).step_by(step) {
