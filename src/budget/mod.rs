@@ -5,6 +5,7 @@
 //! a share of the limit, which is what slows them when they outrun flushing.
 
 mod cache;
+mod machine;
 
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 pub use cache::{Cache, Cached};
+pub use machine::available_memory;
 
 /// The percentage of the limit that may be reserved before writers wait.
 const WRITE_SHARE: usize = 70;
@@ -66,12 +68,12 @@ impl Budget {
         reservation
     }
 
-    /// Waits until writers may use more memory, then reserves `bytes`. The caller sets the deadline.
-    pub async fn admit(&self, bytes: usize) -> Reservation {
+    /// Waits until writers may use more memory. The caller sets the deadline.
+    pub async fn room(&self) {
         loop {
             let released = self.0.released.notified();
             if !self.is_tight() {
-                return self.reserve(bytes);
+                return;
             }
             self.0.pressure.notify_waiters();
             released.await;
@@ -79,7 +81,7 @@ impl Budget {
     }
 
     /// Whether writers have to wait.
-    pub fn is_tight(&self) -> bool {
+    fn is_tight(&self) -> bool {
         self.reserved() >= self.0.limit / 100 * WRITE_SHARE
     }
 

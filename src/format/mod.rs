@@ -2,6 +2,8 @@
 
 pub mod btree_index;
 
+pub mod bucket;
+
 pub mod dataset;
 
 pub mod file;
@@ -10,8 +12,16 @@ pub mod generation;
 
 pub mod index;
 
+pub mod ipc;
+
 pub mod key_index;
+
+pub mod shard_manifest;
+
+pub mod shard_paths;
 
 pub mod text_index;
 
 pub mod vector_index;
+
+pub mod wal;

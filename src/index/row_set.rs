@@ -73,7 +73,14 @@ impl Bits {
 
     /// In ascending order.
     pub fn iter(&self) -> impl Iterator<Item = u32> + '_ {
-        self.words.iter().zip((0..).step_by(64)).flat_map(|(&word, first): (_, u32)| {
+        self.iter_from(0)
+    }
+
+    /// The offsets from `start` on, in ascending order.
+    pub fn iter_from(&self, start: u32) -> impl Iterator<Item = u32> + '_ {
+        let words = self.words.get(start as usize / 64..).unwrap_or_default();
+        words.iter().zip((start / 64 * 64..).step_by(64)).flat_map(move |(&word, first)| {
+            let word = word & u64::MAX << start.saturating_sub(first);
             let nonzero = |word: u64| (word != 0).then_some(word);
             std::iter::successors(nonzero(word), move |word| nonzero(word & (word - 1)))
                 .map(move |word| first + word.trailing_zeros())

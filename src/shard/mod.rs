@@ -1,1 +1,198 @@
-//! STUB
+//! The order in which writes become durable and visible.
+//!
+//! A `Shard` is a handful of tasks around one `State`:
+//!
+//! ```text
+//! submit -> commit (one WAL put at a time) -> apply (memtable, publish, acknowledge)
+//!                                               |-> link (vector graphs)
+//!                                               '-> flush (frozen memtable -> generation)
+//! ```
+//!
+//! `claim` makes this node the owner, `manifests` and `lease` notice when it no longer is, and
+//! `garbage` removes what nothing needs. A `ShardSet` joins a table's shards and its base table
+//! into views, with the `masks` that hide superseded rows.
+
+mod apply;
+mod claim;
+mod commit;
+mod flush;
+mod garbage;
+mod layers;
+mod lease;
+mod link;
+mod manifests;
+mod masks;
+mod set;
+mod settings;
+mod state;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use arrow::array::RecordBatch;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::task::AbortOnDropHandle;
+use uuid::Uuid;
+
+pub use self::claim::discard_shards;
+pub use self::commit::{Ack, Sequence};
+use self::commit::{Command, Write};
+pub use self::flush::Flushed;
+pub use self::layers::Generation;
+pub use self::set::ShardSet;
+pub use self::settings::Settings;
+use self::state::State;
+use crate::error::{Error, Result};
+use crate::format::bucket::buckets;
+use crate::format::dataset::Dataset;
+use crate::format::wal::{Origin, payload_bytes};
+use crate::runtime::Runtimes;
+use crate::schema::TableSchema;
+
+/// Writers wait while searches would have to scan this many rows that no graph has linked.
+const MAX_UNLINKED_ROWS: usize = 16_384;
+
+/// This node's ownership of one shard. Dropping it stops its tasks as a crash would.
+pub struct Shard {
+    state: Arc<State>,
+    commands: mpsc::UnboundedSender<Command>,
+    replayed_rows: u64,
+    _tasks: Vec<AbortOnDropHandle<()>>,
+}
+
+#[derive(Debug, Clone)]
+pub struct ShardStatus {
+    pub id: Uuid,
+    pub epoch: u64,
+    pub wal_position: u64,
+    pub memtable_rows: u64,
+    pub memtable_bytes: u64,
+    pub unlinked_rows: u64,
+    pub generations: u64,
+    pub generation_rows: u64,
+    pub replayed_rows: u64,
+}
+
+impl Shard {
+    /// Takes the shard over from whoever has it, and returns once its WAL is replayed.
+    pub async fn open(
+        base: &Dataset,
+        schema: Arc<TableSchema>,
+        id: Uuid,
+        settings: Settings,
+        runtimes: Runtimes,
+    ) -> Result<Self> {
+        let (state, fence) = State::claim(base, schema, id, settings, runtimes).await?;
+        let mut applier = apply::Applier::new(state.clone())?;
+        let background = &state.runtimes.background;
+        let mut tasks = vec![state.supervise(background, flush::run(state.clone()))];
+        tasks.extend((0..link::workers()).map(|_| state.supervise(background, link::run(state.clone()))));
+        let replayed_rows;
+        (applier, replayed_rows) = applier.replay(fence).await?;
+
+        let (commands, queue) = mpsc::unbounded_channel();
+        let (to_apply, durable) = mpsc::channel(1);
+        let here = tokio::runtime::Handle::current();
+        tasks.push(state.supervise(&here, commit::run(state.clone(), fence + 1, queue, to_apply)));
+        tasks.push(state.supervise(&here, applier.run(durable)));
+        tasks.push(state.supervise(&here, flush::freeze_when_due(state.clone(), commands.clone())));
+        Ok(Self { state, commands, replayed_rows, _tasks: tasks })
+    }
+
+    pub fn id(&self) -> Uuid {
+        self.state.paths.id
+    }
+
+    /// Waits until flushing and linking have caught up enough for more writes. The caller sets the deadline.
+    pub async fn room(&self) -> Result<()> {
+        let state = &self.state;
+        let has_room = || {
+            let layers = state.layers.load();
+            state.queued_bytes.load(Ordering::Relaxed) < state.settings.queue_bytes()
+                && layers.has_room()
+                && layers.unlinked() < MAX_UNLINKED_ROWS
+        };
+        state.wait(&state.progressed, || has_room().then_some(())).await
+    }
+
+    /// Queues changes, which are in the WAL's schema, behind those submitted before.
+    pub fn submit(&self, changes: RecordBatch, origin: Origin, sequence: Sequence) -> Result<Ack> {
+        if let Some(bucket) = self.state.bucket
+            && buckets(changes.column(bucket.column), bucket.count)?.iter().any(|&found| found != bucket.number)
+        {
+            return Err(Error::Invalid(format!("shard {} was sent a key of another shard", self.id())));
+        }
+        let bytes = payload_bytes(&changes);
+        let (write, ack) = Write::new(&self.state, changes, bytes, origin, sequence);
+        self.send(Command::Write(write))?;
+        Ok(ack)
+    }
+
+    /// Writes everything submitted so far to generations.
+    pub async fn flush(&self) -> Result<Flushed> {
+        let before = self.state.flushes.lock().clone();
+        let (reply, frozen) = oneshot::channel();
+        self.send(Command::Freeze { only: None, reply })?;
+        let through = frozen.await.map_err(|_| self.state.stopped())?;
+        flush::wait(&self.state, through, before).await
+    }
+
+    /// The flushed generations that are not yet retired, oldest first.
+    pub fn generations(&self) -> Vec<Generation> {
+        self.state.layers.load().generations.clone()
+    }
+
+    /// Takes generations out of the manifest. Reads must be on a base version that holds them.
+    pub async fn retire(&self, through: u64) -> Result<()> {
+        let manifests = &self.state.manifests;
+        if manifests.current().generations().any(|listed| listed.number <= through) {
+            manifests.commit(|next| next.remove_generations(through)).await?;
+        }
+        self.state.reshape(|layers| layers.generations.retain(|generation| generation.number > through));
+        Ok(())
+    }
+
+    /// Deletes the WAL entries, manifests and generations that nothing needs, and returns their size.
+    pub async fn collect_garbage(&self) -> Result<u64> {
+        let state = &self.state;
+        garbage::collect(&state.store, &state.paths, &state.manifests.current(), &state.garbage).await
+    }
+
+    /// Finishes the writes in the queue, stops serving, and lets the next owner start without waiting.
+    pub async fn close(&self) -> Result<()> {
+        let (reply, drained) = oneshot::channel();
+        self.send(Command::Drain(reply))?;
+        drained.await.map_err(|_| self.state.stopped())?;
+        self.state.fail(Error::Unavailable("the table is closed".into()));
+        if self.state.lease.predecessors_are_gone() {
+            self.state.manifests.commit(|next| next.release()).await?;
+        }
+        Ok(())
+    }
+
+    /// Why the shard serves nothing any more, or else why its last flush failed.
+    pub fn error(&self) -> Option<Error> {
+        self.state.check().err().or_else(|| self.state.flushes.lock().last_error.clone())
+    }
+
+    pub fn status(&self) -> ShardStatus {
+        let layers = self.state.layers.load();
+        let memtables = || layers.memtables.iter().map(|memtable| &memtable.rows);
+        ShardStatus {
+            id: self.id(),
+            epoch: self.state.manifests.writer().epoch,
+            wal_position: layers.active().wal_position,
+            memtable_rows: memtables().map(|rows| u64::from(rows.written())).sum(),
+            memtable_bytes: memtables().map(|rows| rows.bytes() as u64).sum(),
+            unlinked_rows: layers.unlinked() as u64,
+            generations: layers.generations.len() as u64,
+            generation_rows: layers.generations.iter().map(|generation| u64::from(generation.written)).sum(),
+            replayed_rows: self.replayed_rows,
+        }
+    }
+
+    fn send(&self, command: Command) -> Result<()> {
+        self.state.check()?;
+        self.commands.send(command).map_err(|_| self.state.stopped())
+    }
+}

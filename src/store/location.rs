@@ -40,6 +40,7 @@ impl Store {
 
     fn open_s3(location: &str, budget: Budget) -> anyhow::Result<Self> {
         // This fails only where a provider is installed already.
+        #[expect(deprecated, reason = "the successor adds only post-quantum key exchange, and a long C build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let bucket = AmazonS3Builder::from_env()
             .with_url(location)

@@ -117,4 +117,17 @@ impl Store {
         }
         Ok(bytes)
     }
+
+    /// Deletes everything under a prefix that nobody writes to any more, and returns its size.
+    pub async fn delete_folder(&self, prefix: &Path) -> Result<u64> {
+        let bytes = self.delete(self.list(prefix).await?).await?;
+        // On a local disk that leaves empty folders, and the staged files of puts that a crash cut short.
+        if let Some(folder) = self.local_path(prefix)
+            && let Err(error) = tokio::fs::remove_dir_all(&folder).await
+            && error.kind() != std::io::ErrorKind::NotFound
+        {
+            return Err(Error::Unavailable(format!("cannot remove {}: {error}", folder.display())));
+        }
+        Ok(bytes)
+    }
 }

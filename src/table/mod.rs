@@ -1,1 +1,106 @@
-//! STUB
+//! Which tables exist, and which shard owns a key.
+//!
+//! `Catalog` and `Table` are the whole engine as an adapter sees it.
+
+mod catalog;
+mod definition;
+mod jobs;
+mod read;
+mod write;
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+
+pub use self::catalog::Catalog;
+pub use self::definition::Definition;
+pub use self::jobs::{Job, Running};
+pub use self::write::{Change, Pending, Routed};
+use crate::error::{Error, Result};
+use crate::format::dataset::Dataset;
+use crate::format::wal::WalCodec;
+use crate::maintenance::Maintainer;
+use crate::query;
+use crate::runtime::Runtimes;
+use crate::schema::{FieldId, TableSchema};
+use crate::segment::Segment;
+use crate::shard::{Settings, ShardSet, ShardStatus};
+
+pub struct Table {
+    name: String,
+    shards: Arc<ShardSet>,
+    shard_column: Option<FieldId>,
+    codec: WalCodec,
+    maintainer: Arc<Maintainer>,
+    runtimes: Runtimes,
+}
+
+#[derive(Debug, Clone)]
+pub struct TableStatus {
+    pub rows: u64,
+    pub shards: Vec<ShardStatus>,
+    pub base_version: u64,
+    pub base_rows: u64,
+    pub base_fragments: u64,
+    pub error: Option<Error>,
+}
+
+impl Table {
+    async fn open(name: &str, base: Dataset, settings: Settings, runtimes: &Runtimes) -> Result<Self> {
+        let shard_column = base.shard_column();
+        let shards = ShardSet::open(base, settings, runtimes).await?;
+        Ok(Self {
+            name: name.to_owned(),
+            codec: WalCodec::new(shards.schema().clone()),
+            maintainer: Maintainer::start(shards.clone(), runtimes.clone()),
+            runtimes: runtimes.clone(),
+            shard_column,
+            shards,
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn schema(&self) -> &Arc<TableSchema> {
+        self.shards.schema()
+    }
+
+    pub fn shards(&self) -> &Arc<ShardSet> {
+        &self.shards
+    }
+
+    /// The key column that routes rows.
+    pub fn shard_column(&self) -> Option<FieldId> {
+        self.shard_column
+    }
+
+    pub async fn status(&self) -> TableStatus {
+        let rows = async { query::count(self.view().await?, None, Arc::default()).await }.await;
+        let (shards, base) = (self.shards.shards(), self.shards.base());
+        let failure = || shards.iter().find_map(|shard| shard.error()).or_else(|| self.maintainer.last_error());
+        TableStatus {
+            rows: *rows.as_ref().unwrap_or(&0) as u64,
+            shards: shards.iter().map(|shard| shard.status()).collect(),
+            base_version: base.dataset().version(),
+            base_rows: base.rows().count() as u64,
+            base_fragments: base.dataset().manifest().fragments.len() as u64,
+            error: rows.err().or_else(failure),
+        }
+    }
+
+    pub async fn disk_use(&self) -> Result<std::collections::BTreeMap<&'static str, u64>> {
+        self.maintainer.disk_use().await
+    }
+
+    /// Finishes the queued writes and gives the shards up. Whatever is not flushed stays in the WAL.
+    async fn close(&self) {
+        self.maintainer.stop().await;
+        for closed in join_all(self.shards.shards().iter().map(|shard| shard.close())).await {
+            if let Err(error) = closed {
+                tracing::warn!("a shard of table '{}' was not released: {error}", self.name);
+            }
+        }
+    }
+}

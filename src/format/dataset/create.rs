@@ -26,18 +26,24 @@ impl Dataset {
         shard_by: Option<FieldId>,
     ) -> Result<Self> {
         Self::check_shards(schema, shards)?;
-        if let Some(old) = Self::latest(store, root).await? {
-            if old.settings().is_none_or(|settings| settings.state != State::Purging) {
-                return Err(exists(root));
-            }
-            old.purge().await?;
-        }
+        Self::make_way(store, root).await?;
         let mut manifest = first_manifest(schema.lance().as_ref().clone(), Vec::new(), stable_file_version());
         let settings = Settings { shard_by, ..Settings::new(schema, shards) };
         manifest.config.insert(CONFIG_KEY.into(), settings.to_json());
         let mut mem_wal = MemWal::new();
         mem_wal.route(shard_by, shards);
         Self::commit_first(store, root, manifest, vec![mem_wal.entry(1)]).await
+    }
+
+    /// Fails if a table is at `root`, unless it is one whose purge was cut short, which this finishes.
+    pub async fn make_way(store: &Store, root: &Path) -> Result<()> {
+        if let Some(old) = Self::latest(store, root).await? {
+            if old.settings().is_none_or(|settings| settings.state != State::Purging) {
+                return Err(exists(root));
+            }
+            old.purge().await?;
+        }
+        Ok(())
     }
 
     pub fn check_shards(schema: &TableSchema, shards: u32) -> Result<()> {

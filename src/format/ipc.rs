@@ -1,0 +1,173 @@
+//! Reads an Arrow IPC stream that may be cut off, or lie about its lengths.
+//!
+//! Arrow's own readers allocate what a length field claims, and panic on some bad offsets.
+
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::buffer::Buffer;
+use arrow::datatypes::SchemaRef;
+use arrow::ipc::reader::{read_dictionary, read_record_batch};
+use arrow::ipc::{self, MessageHeader};
+use bytes::Bytes;
+use bytesize::ByteSize;
+
+use crate::error::{Error, Result};
+
+const CONTINUATION: [u8; 4] = [0xFF; 4];
+
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    /// Of all buffers, decompressed.
+    pub bytes: usize,
+    pub rows: usize,
+}
+
+/// The arrays share the memory that they were read from, where it is aligned and not compressed.
+#[derive(Debug)]
+pub struct Stream {
+    pub schema: SchemaRef,
+    pub batches: Vec<RecordBatch>,
+    /// What follows the end-of-stream marker.
+    pub trailer: Buffer,
+}
+
+pub fn read(bytes: Bytes, limits: Limits) -> Result<Stream> {
+    let reader = Reader { rest: Buffer::from(bytes), limits, bytes: 0, rows: 0 };
+    catch_unwind(AssertUnwindSafe(|| reader.read())).unwrap_or_else(|_| Err(malformed("its parts do not agree")))
+}
+
+fn malformed(reason: impl std::fmt::Display) -> Error {
+    Error::Invalid(format!("not a valid Arrow IPC stream: {reason}"))
+}
+
+struct Reader {
+    rest: Buffer,
+    limits: Limits,
+    bytes: usize,
+    rows: usize,
+}
+
+impl Reader {
+    fn read(mut self) -> Result<Stream> {
+        if self.rest.starts_with(b"ARROW1") {
+            return Err(malformed("it is in Arrow's file format"));
+        }
+        let mut schema: Option<SchemaRef> = None;
+        let mut dictionaries = HashMap::new();
+        let mut batches = Vec::new();
+        while let Some(header) = self.header()? {
+            let message = ipc::root_as_message(&header).map_err(malformed)?;
+            let body = self.take(message.bodyLength())?;
+            let version = message.version();
+            let empty = || malformed("a message has no header");
+            match (message.header_type(), &schema) {
+                (MessageHeader::Schema, None) => {
+                    schema = Some(Arc::new(ipc::convert::fb_to_schema(message.header_as_schema().ok_or_else(empty)?)));
+                }
+                (MessageHeader::DictionaryBatch, Some(schema)) => {
+                    let dictionary = message.header_as_dictionary_batch().ok_or_else(empty)?;
+                    self.check(dictionary.data().ok_or_else(empty)?, &body)?;
+                    read_dictionary(&body, dictionary, schema, &mut dictionaries, &version).map_err(malformed)?;
+                }
+                (MessageHeader::RecordBatch, Some(schema)) => {
+                    let batch = message.header_as_record_batch().ok_or_else(empty)?;
+                    self.rows = self.rows.saturating_add(batch.length() as usize);
+                    self.check(batch, &body)?;
+                    let batch = read_record_batch(&body, batch, schema.clone(), &dictionaries, None, &version);
+                    batches.push(batch.map_err(malformed)?);
+                }
+                (kind, _) => return Err(malformed(format!("a {kind:?} message is out of place"))),
+            }
+        }
+        Ok(Stream { schema: schema.ok_or_else(|| malformed("it has no schema"))?, batches, trailer: self.rest })
+    }
+
+    /// The next message's flatbuffer, or nothing at the end-of-stream marker.
+    fn header(&mut self) -> Result<Option<Buffer>> {
+        let mut word = self.take(4)?;
+        if *word == CONTINUATION {
+            word = self.take(4)?;
+        }
+        match i32::from_le_bytes([word[0], word[1], word[2], word[3]]) {
+            0 => Ok(None),
+            length => self.take(length.into()).map(Some),
+        }
+    }
+
+    fn take(&mut self, length: i64) -> Result<Buffer> {
+        let left = self.rest.len();
+        let Some(length) = usize::try_from(length).ok().filter(|&length| length <= left) else {
+            return Err(malformed(format!("it is cut off: {length} more bytes are called for, and {left} are left")));
+        };
+        let taken = self.rest.slice_with_length(0, length);
+        self.rest.advance(length);
+        Ok(taken)
+    }
+
+    /// Counts a batch against the limits before anything is allocated for it.
+    fn check(&mut self, batch: ipc::RecordBatch<'_>, body: &[u8]) -> Result<()> {
+        for buffer in batch.buffers().into_iter().flatten() {
+            let stored = body
+                .get(buffer.offset() as usize..)
+                .and_then(|rest| rest.get(..buffer.length() as usize))
+                .ok_or_else(|| malformed("a buffer lies outside its message"))?;
+            // A compressed buffer starts with its full size, or with -1 if it was left as it is.
+            let claimed = batch.compression().and(stored.first_chunk()).map(|size| i64::from_le_bytes(*size));
+            let size = claimed.and_then(|size| usize::try_from(size).ok()).unwrap_or(stored.len());
+            self.bytes = self.bytes.saturating_add(size);
+        }
+        // Null and run-end arrays can claim any length without a buffer to match.
+        let longest = batch.nodes().into_iter().flatten().map(|node| node.length() as usize).max().unwrap_or(0);
+        let Limits { bytes, rows } = self.limits;
+        if self.rows > rows {
+            return Err(Error::TooLarge(format!("the batch has more than the limit of {rows} rows")));
+        }
+        if self.bytes > bytes || longest > bytes {
+            return Err(Error::TooLarge(format!("the batch is over the limit of {}", ByteSize(bytes as u64))));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{ArrayRef, Int64Array, StringArray};
+    use arrow::ipc::CompressionType;
+    use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
+
+    use super::*;
+
+    const LIMITS: Limits = Limits { bytes: 1 << 20, rows: 1 << 20 };
+
+    fn written(column: ArrayRef, compression: Option<CompressionType>) -> (RecordBatch, Vec<u8>) {
+        let batch = RecordBatch::try_from_iter([("a", column)]).unwrap();
+        let options = IpcWriteOptions::default().try_with_compression(compression).unwrap();
+        let mut writer = StreamWriter::try_new_with_options(Vec::new(), &batch.schema(), options).unwrap();
+        writer.write(&batch).unwrap();
+        (batch, writer.into_inner().unwrap())
+    }
+
+    #[test]
+    fn every_cut_is_refused() {
+        let (batch, bytes) = written(Arc::new(StringArray::from(vec!["one", "two"])), None);
+        assert_eq!(read(bytes.clone().into(), LIMITS).unwrap().batches, [batch]);
+        for length in 0..bytes.len() {
+            let error = read(Bytes::copy_from_slice(&bytes[..length]), LIMITS).unwrap_err();
+            assert!(matches!(error, Error::Invalid(_)), "{length}: {error}");
+        }
+    }
+
+    #[test]
+    fn the_limit_is_on_the_decompressed_size() {
+        for compression in [CompressionType::ZSTD, CompressionType::LZ4_FRAME] {
+            let (batch, small) = written(Arc::new(Int64Array::from(vec![7; 1000])), Some(compression));
+            assert_eq!(read(small.into(), LIMITS).unwrap().batches, [batch]);
+            let (_, large) = written(Arc::new(Int64Array::from(vec![7; 200_000])), Some(compression));
+            assert!(large.len() < LIMITS.bytes);
+            assert_eq!(read(large.into(), LIMITS).unwrap_err().to_string(), "the batch is over the limit of 1.0 MiB");
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! One version of a shard's manifest: Lance's `ShardManifest`, behind fields of our own that it ignores.
+//!
+//! Ours come first, so that a file that is cut short still shows that it should have a checksum.
+
+use bytes::Bytes;
+use lance_table::format::pb;
+use object_store::path::Path;
+use prost::Message;
+use uuid::Uuid;
+
+use crate::error::{Error, Result};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ShardManifest {
+    lance: pb::ShardManifest,
+    stamp: Stamp,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Checksum {
+    /// Of everything after this field.
+    #[prost(fixed32, optional, tag = "1000")]
+    crc32: Option<u32>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Stamp {
+    /// Makes two claims of one epoch differ.
+    #[prost(bytes = "vec", tag = "1001")]
+    writer: Vec<u8>,
+    #[prost(bool, tag = "1002")]
+    released: bool,
+}
+
+/// A generation that a manifest lists.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ListedGeneration {
+    pub number: u64,
+    pub name: String,
+}
+
+impl ShardManifest {
+    /// What the first claim of a shard starts from. `bucket` is its value under the table's sharding spec.
+    pub fn unclaimed(shard: Uuid, bucket: Option<u32>) -> Self {
+        let entry = |bucket: u32| pb::ShardFieldEntry { field_id: "bucket".into(), value: bucket.to_le_bytes().into() };
+        let lance = pb::ShardManifest {
+            shard_id: Some((&shard).into()),
+            shard_spec_id: bucket.is_some().into(),
+            shard_field_entries: bucket.map(entry).into_iter().collect(),
+            current_generation: 1,
+            ..Default::default()
+        };
+        Self { lance, stamp: Stamp { writer: Vec::new(), released: true } }
+    }
+
+    pub fn version(&self) -> u64 {
+        self.lance.version
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.lance.writer_epoch
+    }
+
+    /// WAL entries up to this position are in generations.
+    pub fn flushed_position(&self) -> u64 {
+        self.lance.replay_after_wal_entry_position
+    }
+
+    pub fn next_generation(&self) -> u64 {
+        self.lance.current_generation
+    }
+
+    pub fn generations(&self) -> impl Iterator<Item = ListedGeneration> {
+        self.lance.sstables.iter().map(|table| ListedGeneration { number: table.generation, name: table.path.clone() })
+    }
+
+    /// Whether every earlier owner has stopped serving reads, so that the next need not wait for a lease.
+    pub fn is_released(&self) -> bool {
+        self.stamp.released
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        self.lance.status() == pb::ShardStatus::Sealed
+    }
+
+    /// The next version, so far unchanged, as `writer` writes it.
+    pub fn next(&self, writer: Uuid) -> Self {
+        let lance = pb::ShardManifest { version: self.version() + 1, ..self.lance.clone() };
+        Self { lance, stamp: Stamp { writer: writer.as_bytes().into(), released: false } }
+    }
+
+    pub fn raise_epoch(&mut self) {
+        self.lance.writer_epoch += 1;
+    }
+
+    pub fn release(&mut self) {
+        self.stamp.released = true;
+    }
+
+    pub fn add_generation(&mut self, generation: &ListedGeneration, rows: u64) {
+        self.lance.current_generation = generation.number + 1;
+        self.lance.sstables.push(pb::SsTable {
+            generation: generation.number,
+            path: generation.name.clone(),
+            physical_rows: Some(rows),
+            ..Default::default()
+        });
+    }
+
+    pub fn set_flushed_position(&mut self, position: u64) {
+        self.lance.replay_after_wal_entry_position = position;
+        self.lance.wal_entry_position_last_seen = self.lance.wal_entry_position_last_seen.max(position);
+    }
+
+    pub fn remove_generations(&mut self, through: u64) {
+        self.lance.sstables.retain(|table| table.generation > through);
+    }
+
+    pub fn encode(&self) -> Bytes {
+        let body = [self.stamp.encode_to_vec(), self.lance.encode_to_vec()].concat();
+        [Checksum { crc32: Some(crc32fast::hash(&body)) }.encode_to_vec(), body].concat().into()
+    }
+
+    pub fn decode(bytes: &[u8], path: &Path, version: u64) -> Result<Self> {
+        let damaged = |error| Error::damaged(path, error);
+        let checksum = Checksum::decode(bytes).map_err(damaged)?;
+        let stamp = Stamp::decode(bytes).map_err(damaged)?;
+        let is_ours = checksum.crc32.is_some() || !stamp.writer.is_empty();
+        if is_ours && checksum.crc32 != Some(crc32fast::hash(&bytes[checksum.encoded_len()..])) {
+            return Err(Error::damaged(path, "its checksum is wrong"));
+        }
+        let lance = pb::ShardManifest::decode(bytes).map_err(damaged)?;
+        if lance.version != version {
+            return Err(Error::damaged(path, format!("it should be version {version}, and says {}", lance.version)));
+        }
+        Ok(Self { lance, stamp })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_flipped_bit_and_every_cut_is_noticed() {
+        let mut manifest = ShardManifest::unclaimed(Uuid::from_u128(7), Some(3)).next(Uuid::from_u128(0x1234 << 60));
+        manifest.raise_epoch();
+        manifest.add_generation(&ListedGeneration { number: 1, name: "0badcafe_gen_1".into() }, 10);
+        let (bytes, path) = (manifest.encode(), Path::from("manifest"));
+        assert_eq!(ShardManifest::decode(&bytes, &path, 1).unwrap(), manifest);
+        assert_eq!(pb::ShardManifest::decode(&bytes[..]).unwrap(), manifest.lance);
+
+        let is_noticed = |bytes: &[u8]| matches!(ShardManifest::decode(bytes, &path, 1), Err(Error::Damaged { .. }));
+        for bit in 0..bytes.len() * 8 {
+            let mut flipped = bytes.to_vec();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            assert!(is_noticed(&flipped) && is_noticed(&bytes[..bit / 8]), "bit {bit}");
+        }
+    }
+}

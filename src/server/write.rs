@@ -1,0 +1,103 @@
+//! Takes batches from a call or a stream, and acknowledges them in order.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use pennon_client::proto::{WriteAck, WriteRequest, write_request};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::metadata::MetadataMap;
+use tonic::{Status, Streaming};
+
+use super::reply::Stream;
+use super::{Service, convert};
+use crate::error::{Error, Result};
+use crate::format::wal::Origin;
+use crate::runtime::compute_if_large;
+use crate::shard::Sequence;
+use crate::table::{Catalog, Change, Pending};
+
+/// How long a batch waits for room if its call has no deadline.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// The node stops reading a stream whose client leaves this many acknowledgements unread.
+const UNREAD_ACKS: usize = 4096;
+
+/// The writes of one call.
+pub(super) struct Writes {
+    catalog: Arc<Catalog>,
+    sequence: Sequence,
+    deadline: Option<Instant>,
+}
+
+pub(super) struct Submitted {
+    number: u64,
+    pending: Pending,
+}
+
+impl Writes {
+    pub fn new(service: &Service, metadata: &MetadataMap) -> Self {
+        // A little early, so that the caller hears why there was no room and not only that time ran out.
+        let deadline = timeout(metadata).map(|timeout| Instant::now() + timeout.mul_f32(0.9));
+        Self { catalog: service.catalog.clone(), sequence: Sequence::default(), deadline }
+    }
+
+    pub async fn submit(&self, request: WriteRequest) -> Result<Submitted> {
+        let table = self.catalog.table(&request.table).await?;
+        let (bytes, change): (_, fn(_) -> _) = match request.change {
+            Some(write_request::Change::Upsert(rows)) => (rows, Change::Upsert),
+            Some(write_request::Change::Delete(keys)) => (keys, Change::Delete),
+            None => return Err(Error::invalid("the write has neither rows to upsert nor keys to delete")),
+        };
+        let router = table.clone();
+        let batch = compute_if_large(bytes.len(), move || router.route(change(convert::batch(bytes)?))).await?;
+        let patience = self.deadline.map_or(PATIENCE, |deadline| deadline.saturating_duration_since(Instant::now()));
+        let origin = Origin { producer: request.producer, number: request.number };
+        Ok(Submitted { number: request.number, pending: table.submit(batch, origin, &self.sequence, patience).await? })
+    }
+
+    /// One task reads and submits batches, while the reply waits for each in turn.
+    pub fn stream(self, service: &Service, mut requests: Streaming<WriteRequest>) -> Stream<WriteAck> {
+        let (submitted, queue) = mpsc::channel(UNREAD_ACKS);
+        let stopping = service.stopping.clone();
+        let reader = AbortOnDropHandle::new(tokio::spawn(async move {
+            let read_all = async {
+                while let Some(request) = requests.message().await? {
+                    let Ok(place) = submitted.reserve().await else { break };
+                    place.send(self.submit(request).await?);
+                }
+                Ok(())
+            };
+            let stopped = || Err(Status::unavailable("the node is stopping"));
+            stopping.run_until_cancelled(read_all).await.unwrap_or_else(stopped)
+        }));
+        let acks = stream::try_unfold((queue, reader), async |(mut queue, reader)| match queue.recv().await {
+            Some(submitted) => Ok(Some((Submitted::ack(submitted).await?, (queue, reader)))),
+            None => reader.await.map_err(Error::from)?.map(|()| None),
+        });
+        acks.boxed()
+    }
+}
+
+impl Submitted {
+    pub async fn ack(self) -> Result<WriteAck> {
+        Ok(WriteAck { number: self.number, rows: self.pending.wait().await? as u64 })
+    }
+}
+
+/// The `grpc-timeout` header: up to eight digits and a unit.
+fn timeout(metadata: &MetadataMap) -> Option<Duration> {
+    let header = metadata.get("grpc-timeout")?.to_str().ok()?;
+    let (amount, unit) = header.split_at_checked(header.len().checked_sub(1)?)?;
+    let unit = match unit {
+        "H" => Duration::from_secs(3600),
+        "M" => Duration::from_secs(60),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
+    };
+    unit.checked_mul(amount.parse().ok()?)
+}

@@ -1,0 +1,163 @@
+//! Applies durable WAL entries to the active memtable, in replay and afterwards alike.
+//!
+//! A write is acknowledged only after a snapshot with it is published. Memtables are frozen here
+//! too, between entries, so each one ends at a known WAL position.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use futures::{StreamExt, stream};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::commit::Durable;
+use super::layers::MemtableLayer;
+use super::state::State;
+use crate::error::{Error, Result};
+use crate::format::wal::Entry;
+use crate::runtime::compute_if_large;
+use crate::segment::memtable::Memtable;
+
+/// How many entries replay reads ahead.
+const READ_AHEAD: usize = 16;
+
+pub(super) struct Applier {
+    state: Arc<State>,
+    memtable: Memtable,
+    number: u64,
+    wal_position: u64,
+    since: Option<Instant>,
+    /// The first entries of a long write. They count only if its last entry follows.
+    unfinished: Vec<Entry>,
+}
+
+impl Applier {
+    pub fn new(state: Arc<State>) -> Result<Self> {
+        let applier = Self {
+            memtable: new_memtable(&state, state.first_number)?,
+            number: state.first_number,
+            wal_position: state.manifests.current().flushed_position(),
+            since: None,
+            unfinished: Vec::new(),
+            state,
+        };
+        applier.state.publish(|layers| layers.memtables.push(applier.layer()));
+        Ok(applier)
+    }
+
+    /// Applies the entries up to our fence, and returns how many rows they hold.
+    pub async fn replay(mut self, fence: u64) -> Result<(Self, u64)> {
+        let state = self.state.clone();
+        let mut entries = stream::iter(self.wal_position + 1..=fence)
+            .map(|position| AbortOnDropHandle::new(tokio::spawn(read_entry(state.clone(), position))))
+            .buffered(READ_AHEAD);
+        let mut rows = 0;
+        while let Some(read) = entries.next().await {
+            let (position, entry) = read??;
+            rows += entry.batches.iter().map(|batch| batch.num_rows() as u64).sum::<u64>();
+            self = self.apply(position, entry).await?;
+            self.freeze_if_full()?;
+            // The log may have been written with more memory than there is now.
+            let has_room = || state.layers.load().has_room().then_some(Ok(()));
+            state
+                .wait(&state.reshaped, || has_room().or_else(|| state.flushes.lock().last_error.clone().map(Err)))
+                .await??;
+        }
+        state.replaying.store(false, Ordering::Relaxed);
+        state.wake_all();
+        Ok((self, rows))
+    }
+
+    pub async fn run(mut self, mut durable: mpsc::Receiver<Durable>) -> Result<()> {
+        while let Some(next) = durable.recv().await {
+            match next {
+                Durable::Entry { position, entry, waiters } => {
+                    self = self.apply(position, entry).await?;
+                    self.freeze_if_full()?;
+                    waiters.into_iter().for_each(|waiter| waiter.answer(&self.state, Ok(())));
+                    self.state.progressed.notify_waiters();
+                }
+                Durable::Freeze { only, reply } => {
+                    if self.memtable.rows() > 0 && only.is_none_or(|only| only == self.number) {
+                        self.freeze()?;
+                    }
+                    let _ = reply.send(self.number - 1);
+                }
+                Durable::Drain(reply) => drop(reply.send(())),
+            }
+        }
+        Ok(())
+    }
+
+    async fn apply(mut self, position: u64, entry: Entry) -> Result<Self> {
+        if entry.batches.is_empty() || self.unfinished.last().is_some_and(|last| last.epoch != entry.epoch) {
+            self.unfinished.clear();
+        }
+        let continues = entry.continues;
+        self.unfinished.push(entry);
+        if continues {
+            return Ok(self);
+        }
+        let entries = std::mem::take(&mut self.unfinished);
+        let bytes = entries.iter().map(|entry| entry.bytes).sum();
+        self = compute_if_large(bytes, move || {
+            for entry in entries.into_iter().filter(|entry| !entry.batches.is_empty()) {
+                self.memtable.append(entry.batches, entry.bytes)?;
+            }
+            Ok(self)
+        })
+        .await?;
+
+        self.wal_position = position;
+        let has_first_rows = self.since.is_none() && self.memtable.rows() > 0;
+        if has_first_rows {
+            self.since = Some(Instant::now());
+        }
+        let layer = self.layer();
+        self.state.publish(|layers| {
+            layers.memtables.pop();
+            layers.memtables.push(layer.clone());
+        });
+        if has_first_rows {
+            self.state.wake_all();
+        }
+        Ok(self)
+    }
+
+    fn freeze_if_full(&mut self) -> Result<()> {
+        let (settings, rows) = (&self.state.settings, self.memtable.rows());
+        if rows > 0 && (rows >= settings.memtable_rows || self.memtable.bytes() >= settings.memtable_bytes) {
+            self.freeze()?;
+        }
+        Ok(())
+    }
+
+    /// The last snapshot published is the frozen memtable. Its writer is dropped.
+    fn freeze(&mut self) -> Result<()> {
+        self.number += 1;
+        self.memtable = new_memtable(&self.state, self.number)?;
+        self.since = None;
+        self.state.reshape(|layers| layers.memtables.push(self.layer()));
+        Ok(())
+    }
+
+    fn layer(&self) -> MemtableLayer {
+        let Self { number, wal_position, since, .. } = *self;
+        MemtableLayer { number, rows: Arc::new(self.memtable.snapshot()), wal_position, since }
+    }
+}
+
+fn new_memtable(state: &State, number: u64) -> Result<Memtable> {
+    Memtable::new(format!("{} memtable {number}", state.label), state.schema.clone(), state.store.budget())
+}
+
+async fn read_entry(state: Arc<State>, position: u64) -> Result<(u64, Entry)> {
+    let path = state.paths.wal.path(position);
+    let Some(bytes) = state.store.get(&path).await? else {
+        // A successor may have flushed and removed it.
+        state.manifests.refresh().await?;
+        return Err(Error::damaged(path, format!("WAL entry {position} is missing, and later ones are there")));
+    };
+    Ok((position, compute_if_large(bytes.len(), move || state.codec.decode(bytes, &path)).await?))
+}

@@ -1,0 +1,109 @@
+//! Becoming a shard's owner: claim the next epoch, put a fence at the WAL's end, and check.
+//!
+//! An old owner never reads the manifest before it appends. It stops because its next put collides
+//! with the fence, which cleanup keeps for ever. Whatever it appended before lies below the fence,
+//! and is replayed. A create-only put also succeeds in a slot that cleanup has emptied, so each put
+//! here is followed by a listing that shows whether it was really the newest.
+
+use futures::future::try_join_all;
+use object_store::path::Path;
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::garbage::{self, Kept};
+use super::manifests::{self, Manifests};
+use crate::error::{Error, Result};
+use crate::format::dataset::Dataset;
+use crate::format::shard_manifest::ShardManifest;
+use crate::format::shard_paths::ShardPaths;
+use crate::format::wal::Writer;
+use crate::runtime::Runtimes;
+use crate::store::{Created, Store};
+
+pub(super) struct Claim {
+    pub manifests: Manifests,
+    /// The position of our fence.
+    pub fence: u64,
+    /// There was no successor at this time.
+    pub confirmed: Instant,
+    pub was_released: bool,
+}
+
+impl Claim {
+    pub async fn take(store: &Store, paths: &ShardPaths, bucket: Option<u32>, id: Uuid) -> Result<Self> {
+        let (claim, was_released) = claim_epoch(store, paths, bucket, id).await?;
+        let writer = Writer { epoch: claim.epoch(), id };
+        let flushed = claim.flushed_position();
+        let manifests = Manifests::new(store.clone(), paths.clone(), writer, claim);
+
+        let listed = store.list(&paths.wal.folder).await?;
+        let last = listed.iter().filter_map(|object| paths.wal.number(&object.location)).fold(flushed, u64::max);
+        let (mut fence, entry) = (last + 1, writer.fence()?);
+        while store.create(&paths.wal.path(fence), entry.clone()).await? != Created::Ours {
+            fence += 1;
+        }
+
+        // Only a successor can have flushed since the claim, so with none the fence is in a fresh slot.
+        let confirmed = Instant::now();
+        manifests.refresh().await?;
+        Ok(Self { manifests, fence, confirmed, was_released })
+    }
+}
+
+/// Returns our manifest, and whether the one before it was released.
+async fn claim_epoch(
+    store: &Store,
+    paths: &ShardPaths,
+    bucket: Option<u32>,
+    id: Uuid,
+) -> Result<(ShardManifest, bool)> {
+    let newest = || async {
+        Ok::<_, Error>(manifests::newest(store, paths).await?.unwrap_or(ShardManifest::unclaimed(paths.id, bucket)))
+    };
+    let mut previous = newest().await?;
+    loop {
+        if previous.is_sealed() {
+            return Err(Error::Invalid(format!("{} is sealed: another program is dropping it", paths.root)));
+        }
+        let mut claim = previous.next(id);
+        claim.raise_epoch();
+        manifests::write(store, paths, &claim).await?;
+        let found = newest().await?;
+        if found == claim {
+            return Ok((claim, previous.is_released()));
+        }
+        if found.epoch() >= claim.epoch() {
+            return Err(Error::Unavailable(format!("another node is claiming {} at the same time", paths.root)));
+        }
+        previous = found;
+    }
+}
+
+/// Fences and empties the shards that a dropped table has left, and returns the bytes removed.
+///
+/// Their epochs go on, so a writer from before the drop cannot acknowledge into a new table of that name.
+pub async fn discard_shards(store: &Store, table: &Path, runtimes: &Runtimes) -> Result<u64> {
+    let discard = async |paths: ShardPaths| {
+        let Claim { manifests, fence, was_released, .. } = Claim::take(store, &paths, None, runtimes.new_id()).await?;
+        // Whoever creates the table claims its shards afterwards. So either the table shows here, or
+        // that claim comes after ours and fails the commit below.
+        if Dataset::latest(store, table).await?.is_some() {
+            return Err(Error::AlreadyExists(format!("another program has just created {table}")));
+        }
+        let empty = |next: &mut ShardManifest| {
+            next.remove_generations(u64::MAX);
+            next.set_flushed_position(fence);
+            if was_released {
+                next.release();
+            }
+        };
+        manifests.commit(empty).await?;
+        garbage::collect(store, &paths, &manifests.current(), &Kept::default()).await
+    };
+    let mut shards = Vec::new();
+    for root in store.folders(table).await?.iter().filter(|folder| folder.as_ref().ends_with("_mem_wal")) {
+        let ids = store.folders(root).await?.into_iter().filter_map(|folder| folder.filename()?.parse().ok());
+        shards.extend(ids.map(|id| ShardPaths::new(root, id)));
+    }
+    Ok(try_join_all(shards.into_iter().map(discard)).await?.into_iter().sum())
+}

@@ -1,0 +1,110 @@
+//! Removes the objects of a shard that nothing needs.
+//!
+//! Everything here follows from one durable manifest, and stays true under later ones, so even an
+//! owner that has been fenced removes nothing that its successor needs.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Weak};
+
+use object_store::ObjectMeta;
+use object_store::path::Path;
+use parking_lot::Mutex;
+
+use super::manifests;
+use crate::error::Result;
+use crate::format::shard_manifest::ShardManifest;
+use crate::format::shard_paths::{Numbered, ShardPaths};
+use crate::format::wal::{MAX_FENCE_BYTES, is_fence};
+use crate::segment::StoredSegment;
+use crate::store::Store;
+
+/// What collection has to spare, and what it remembers so as to read each kept object once.
+#[derive(Default)]
+pub(super) struct Kept {
+    generations: Mutex<Vec<(Path, Weak<StoredSegment>)>>,
+    /// The WAL is collected up to here.
+    wal_position: Mutex<u64>,
+    /// By manifest version.
+    epochs: Mutex<HashMap<u64, u64>>,
+}
+
+impl Kept {
+    /// A retired generation stays until the last read of it has ended.
+    pub fn keep_while_read(&self, segment: &Arc<StoredSegment>) {
+        self.generations.lock().push((segment.dataset().root().clone(), Arc::downgrade(segment)));
+    }
+
+    fn is_read(&self, root: &Path) -> bool {
+        let mut generations = self.generations.lock();
+        generations.retain(|(_, segment)| segment.strong_count() > 0);
+        generations.iter().any(|(kept, _)| kept == root)
+    }
+}
+
+/// Returns the bytes removed.
+pub(super) async fn collect(store: &Store, paths: &ShardPaths, manifest: &ShardManifest, kept: &Kept) -> Result<u64> {
+    Ok(collect_wal(store, paths, manifest.flushed_position(), kept).await?
+        + collect_generations(store, paths, manifest, kept).await?
+        + collect_manifests(store, paths, manifest, kept).await?)
+}
+
+async fn list(store: &Store, objects: &Numbered) -> Result<BTreeMap<u64, ObjectMeta>> {
+    let listed = store.list(&objects.folder).await?;
+    Ok(listed.into_iter().filter_map(|object| Some((objects.number(&object.location)?, object))).collect())
+}
+
+/// Fences stay: each is what stops a writer that stalled before it.
+async fn collect_wal(store: &Store, paths: &ShardPaths, flushed: u64, kept: &Kept) -> Result<u64> {
+    let collected = *kept.wal_position.lock();
+    if collected >= flushed {
+        return Ok(0);
+    }
+    let mut doomed = Vec::new();
+    for (_, entry) in list(store, &paths.wal).await?.range(collected + 1..=flushed) {
+        let bytes = if entry.size <= MAX_FENCE_BYTES { store.get(&entry.location).await? } else { None };
+        if !bytes.is_some_and(|bytes| is_fence(bytes, &entry.location).unwrap_or(true)) {
+            doomed.push(entry.clone());
+        }
+    }
+    let bytes = store.delete(doomed).await?;
+    *kept.wal_position.lock() = flushed;
+    Ok(bytes)
+}
+
+/// A generation is garbage once a manifest has passed its number without listing it.
+async fn collect_generations(store: &Store, paths: &ShardPaths, manifest: &ShardManifest, kept: &Kept) -> Result<u64> {
+    let mut bytes = 0;
+    for root in store.folders(&paths.root).await? {
+        let name = root.filename().unwrap_or_default();
+        if ShardPaths::generation_number(name).is_some_and(|number| number < manifest.next_generation())
+            && !manifest.generations().any(|listed| listed.name == name)
+            && !kept.is_read(&root)
+        {
+            store.cache().forget(|path| path.prefix_matches(&root));
+            bytes += store.delete_folder(&root).await?;
+        }
+    }
+    Ok(bytes)
+}
+
+/// The first and last manifest of each epoch stay, for the reason given in `manifests`.
+async fn collect_manifests(store: &Store, paths: &ShardPaths, current: &ShardManifest, kept: &Kept) -> Result<u64> {
+    let mut versions = Vec::new();
+    for (&version, object) in list(store, &paths.manifests).await?.range(..=current.version()) {
+        let known = kept.epochs.lock().get(&version).copied();
+        let epoch = match known {
+            Some(epoch) => Some(epoch),
+            None => manifests::read(store, paths, version).await?.map(|manifest| manifest.epoch()),
+        };
+        versions.extend(epoch.map(|epoch| (version, epoch, object.clone())));
+    }
+    *kept.epochs.lock() = versions.iter().map(|(version, epoch, _)| (*version, *epoch)).collect();
+    let inner = versions.windows(3).filter(|run| run[0].1 == run[1].1 && run[1].1 == run[2].1);
+    let doomed: Vec<_> = inner.map(|run| run[1].2.clone()).collect();
+    if doomed.is_empty() {
+        return Ok(0);
+    }
+    // Stock Lance probes upwards from the hinted version, and would stop at the gap.
+    store.put(&paths.version_hint(), format!(r#"{{"version":{}}}"#, current.version())).await?;
+    store.delete(doomed).await
+}

@@ -1,0 +1,51 @@
+//! Links acknowledged rows into the vector graphs, on background threads.
+
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+
+use super::state::State;
+use crate::error::{Error, Result};
+use crate::runtime::compute;
+
+/// A few milliseconds of work, after which another shard gets a turn.
+const ROWS_PER_TURN: usize = 256;
+/// A shorter tail is left this long to grow, so that a trickle of writes does not wake a thread for each.
+const PATIENCE: Duration = Duration::from_millis(10);
+
+/// One thread for each core links, however many shards there are.
+static TURNS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(workers()));
+
+pub(super) fn workers() -> usize {
+    rayon::current_num_threads()
+}
+
+pub(super) async fn run(state: Arc<State>) -> Result<()> {
+    loop {
+        let unlinked =
+            state.wait(&state.progressed, || Some(state.layers.load().unlinked()).filter(|&rows| rows > 0)).await?;
+        // Replay comes first: until it ends nothing can be searched, and afterwards the tail can be scanned.
+        if unlinked < ROWS_PER_TURN && state.layers.load().frozen().is_empty() || waits_for_replay(&state) {
+            tokio::time::sleep(PATIENCE).await;
+            if waits_for_replay(&state) {
+                continue;
+            }
+        }
+        let turn = TURNS.acquire().await.map_err(Error::internal)?;
+        let layers = state.layers.load_full();
+        let linked =
+            compute(move || Ok(layers.memtables.iter().any(|memtable| memtable.rows.link(ROWS_PER_TURN)))).await?;
+        drop(turn);
+        if linked {
+            state.progressed.notify_waiters();
+        } else {
+            // Other workers have the rest in hand.
+            tokio::time::sleep(PATIENCE / 10).await;
+        }
+    }
+}
+
+fn waits_for_replay(state: &State) -> bool {
+    state.replaying.load(std::sync::atomic::Ordering::Relaxed) && state.layers.load().has_room()
+}

@@ -1,0 +1,258 @@
+//! A table's shards and its base table, read together as of one moment.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use arc_swap::{ArcSwap, ArcSwapOption};
+use futures::future::{select_all, try_join_all};
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::{Mutex, Notify};
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::layers::{Cursor, Layers};
+use super::masks::{ShardMasks, hide};
+use super::state::State;
+use super::{Settings, Shard, lease};
+use crate::budget::Reservation;
+use crate::error::Result;
+use crate::format::dataset::Dataset;
+use crate::runtime::Runtimes;
+use crate::schema::TableSchema;
+use crate::segment::{Masked, Segment, StoredSegment, View};
+
+/// With no reads, masks follow the writes this far behind, so that the next read has little to catch up.
+const MASK_DELAY: Duration = Duration::from_millis(50);
+const SHARDS_OPENED_AT_ONCE: usize = 16;
+
+pub struct ShardSet {
+    schema: Arc<TableSchema>,
+    settings: Settings,
+    shards: Vec<Arc<Shard>>,
+    base: ArcSwap<StoredSegment>,
+    /// Every base version that was served, with a handle that lives while some read uses it.
+    served: parking_lot::Mutex<Vec<(u64, Weak<StoredSegment>)>>,
+    resolved: ArcSwapOption<Resolved>,
+    /// Held while the next `Resolved` is made, and so while the base version changes.
+    resolving: Mutex<()>,
+    _follower: tokio_util::task::AbortOnDropHandle<()>,
+}
+
+/// A view, and what the next one is derived from.
+struct Resolved {
+    view: Arc<View>,
+    base: Masked,
+    shards: Vec<ShardMasks>,
+    _reservation: Reservation,
+}
+
+impl ShardSet {
+    /// Takes over and replays the shards that the table routes to.
+    pub async fn open(base: Dataset, settings: Settings, runtimes: &Runtimes) -> Result<Arc<Self>> {
+        let ids = base.shard_ids();
+        Self::open_shards(base, ids, settings, runtimes).await
+    }
+
+    pub async fn open_shards(
+        base: Dataset,
+        ids: Vec<Uuid>,
+        settings: Settings,
+        runtimes: &Runtimes,
+    ) -> Result<Arc<Self>> {
+        let schema = Arc::new(base.table_schema()?);
+        let opening = ids.into_iter().map(|id| Shard::open(&base, schema.clone(), id, settings, runtimes.clone()));
+        let opening = stream::iter(opening.collect::<Vec<_>>()).buffered(SHARDS_OPENED_AT_ONCE);
+        let shards: Vec<_> = opening.map_ok(Arc::new).try_collect().await?;
+        // The last owner may have merged and retired generations until it was fenced.
+        let base = Dataset::latest(base.store(), base.root()).await?.unwrap_or(base);
+        let base = Arc::new(StoredSegment::open("base".into(), Arc::new(base), schema.clone()).await?);
+        let states = shards.iter().map(|shard| shard.state.clone()).collect();
+        let (opened, set) = tokio::sync::oneshot::channel();
+        let follower = runtimes.query.spawn(async move {
+            if let Ok(set) = set.await {
+                follow(set, states).await;
+            }
+        });
+        let set = Arc::new(Self {
+            served: vec![(base.dataset().version(), Arc::downgrade(&base))].into(),
+            base: ArcSwap::new(base),
+            resolved: ArcSwapOption::empty(),
+            resolving: Mutex::new(()),
+            _follower: tokio_util::task::AbortOnDropHandle::new(follower),
+            schema,
+            settings,
+            shards,
+        });
+        let _ = opened.send(Arc::downgrade(&set));
+        Ok(set)
+    }
+
+    pub fn schema(&self) -> &Arc<TableSchema> {
+        &self.schema
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// In the order of their buckets.
+    pub fn shards(&self) -> &[Arc<Shard>] {
+        &self.shards
+    }
+
+    pub fn base(&self) -> Arc<StoredSegment> {
+        self.base.load_full()
+    }
+
+    /// The base versions that reads may be using.
+    pub fn pinned_versions(&self) -> Vec<u64> {
+        let mut served = self.served.lock();
+        served.retain(|(_, segment)| segment.strong_count() > 0);
+        served.iter().map(|(version, _)| *version).collect()
+    }
+
+    /// Completes once a layer of some shard is added, flushed or retired after this call, or a shard fails.
+    pub fn reshaped(&self) -> impl Future<Output = ()> + '_ {
+        any_signal(self.shards.iter().map(|shard| &shard.state.reshaped))
+    }
+
+    /// Fails unless this node may answer a read that starts now. See `lease`.
+    pub async fn confirm_ownership(&self) -> Result<()> {
+        let start = Instant::now();
+        let doubtful = self.shards.iter().filter(|shard| !lease::holds(&shard.state, start));
+        try_join_all(doubtful.map(|shard| lease::confirm(&shard.state, start)).collect::<Vec<_>>()).await?;
+        Ok(())
+    }
+
+    /// Every segment without masks, ordered so that the first to know a key has its latest row.
+    pub fn newest_first(&self) -> Vec<Arc<dyn Segment>> {
+        // A generation is retired only after a base version that holds it is in place, so the base is read last.
+        let snapshots = self.snapshots();
+        let base = self.base();
+        let upper = self.shards.iter().zip(&snapshots).flat_map(|(shard, layers)| {
+            layers.above(base.dataset().merged_generation(shard.id())).rev().map(|layer| layer.segment)
+        });
+        upper.chain([base.clone() as Arc<dyn Segment>]).collect()
+    }
+
+    /// The table with every write that was acknowledged before this call.
+    pub async fn view(&self) -> Result<Arc<View>> {
+        let seen = self.resolved.load_full();
+        if let Some(resolved) = seen.as_ref().filter(|resolved| self.is_current(resolved)) {
+            return Ok(resolved.view.clone());
+        }
+        let wanted: Vec<Cursor> = self.snapshots().iter().map(|layers| layers.end()).collect();
+        let _turn = self.resolving.lock().await;
+        let earlier = self.resolved.load_full();
+        // Whoever had the turn before may have got far enough.
+        if let Some(resolved) = &earlier
+            && !seen.is_some_and(|seen| Arc::ptr_eq(&seen, resolved))
+            && resolved.shards.iter().zip(wanted).all(|(masks, wanted)| masks.layers.end() >= wanted)
+        {
+            return Ok(resolved.view.clone());
+        }
+        let base = self.base();
+        let mut masked = earlier.as_ref().map_or_else(|| unmasked(&base), |earlier| earlier.base.clone());
+        let shards = self.follow_shards(earlier.as_deref(), self.snapshots(), &base, Some(&mut masked)).await?;
+        Ok(self.publish(&base, masked, shards))
+    }
+
+    /// Moves reads to a newer base version. Its mask is made first, so they do not wait for that.
+    pub async fn install_base(&self, dataset: Arc<Dataset>) -> Result<Arc<StoredSegment>> {
+        let base = Arc::new(StoredSegment::open("base".into(), dataset, self.schema.clone()).await?);
+        let mut masked = unmasked(&base);
+        let mut cursors = vec![Cursor::default(); self.shards.len()];
+        // The second pass takes the writes that came during the first.
+        for _ in 0..2 {
+            self.hide_in_base(&base, &mut masked, &self.snapshots(), &mut cursors).await?;
+        }
+        let _turn = self.resolving.lock().await;
+        if base.dataset().version() < self.base.load().dataset().version() {
+            return Ok(self.base());
+        }
+        let snapshots = self.snapshots();
+        self.hide_in_base(&base, &mut masked, &snapshots, &mut cursors).await?;
+        let shards = self.follow_shards(self.resolved.load_full().as_deref(), snapshots, &base, None).await?;
+        self.served.lock().push((base.dataset().version(), Arc::downgrade(&base)));
+        self.base.store(base.clone());
+        self.publish(&base, masked, shards);
+        Ok(base)
+    }
+
+    fn snapshots(&self) -> Vec<Arc<Layers>> {
+        self.shards.iter().map(|shard| shard.state.layers.load_full()).collect()
+    }
+
+    fn is_current(&self, resolved: &Resolved) -> bool {
+        self.shards
+            .iter()
+            .zip(&resolved.shards)
+            .all(|(shard, masks)| Arc::ptr_eq(&shard.state.layers.load(), &masks.layers))
+    }
+
+    async fn hide_in_base(
+        &self,
+        base: &StoredSegment,
+        masked: &mut Masked,
+        snapshots: &[Arc<Layers>],
+        cursors: &mut [Cursor],
+    ) -> Result<()> {
+        for ((shard, layers), cursor) in self.shards.iter().zip(snapshots).zip(cursors) {
+            let merged = base.dataset().merged_generation(shard.id());
+            hide(&self.schema, layers, merged, *cursor, vec![(0, masked)]).await?;
+            *cursor = layers.end();
+        }
+        Ok(())
+    }
+
+    async fn follow_shards(
+        &self,
+        earlier: Option<&Resolved>,
+        snapshots: Vec<Arc<Layers>>,
+        base: &StoredSegment,
+        mut base_mask: Option<&mut Masked>,
+    ) -> Result<Vec<ShardMasks>> {
+        let mut shards = Vec::with_capacity(snapshots.len());
+        for (at, layers) in snapshots.into_iter().enumerate() {
+            let earlier = earlier.map(|earlier| &earlier.shards[at]);
+            let merged = base.dataset().merged_generation(self.shards[at].id());
+            shards.push(ShardMasks::follow(earlier, &self.schema, layers, merged, base_mask.as_deref_mut()).await?);
+        }
+        Ok(shards)
+    }
+
+    fn publish(&self, segment: &StoredSegment, base: Masked, shards: Vec<ShardMasks>) -> Arc<View> {
+        let upper = shards.iter().flat_map(|shard| shard.masked.iter().map(|(_, masked)| masked));
+        let segments: Vec<_> =
+            [&base].into_iter().chain(upper).filter(|masked| !masked.live.is_empty()).cloned().collect();
+        let bytes = segments.iter().map(|masked| masked.live.bytes()).sum();
+        let view = Arc::new(View { schema: self.schema.clone(), segments });
+        let reservation = segment.dataset().store().budget().reserve(bytes);
+        self.resolved.store(Some(Arc::new(Resolved { view: view.clone(), base, shards, _reservation: reservation })));
+        view
+    }
+}
+
+fn unmasked(base: &Arc<StoredSegment>) -> Masked {
+    Masked { segment: base.clone(), live: base.rows().clone() }
+}
+
+/// Listens from this call on, not from the first poll.
+fn any_signal<'a>(signals: impl Iterator<Item = &'a Notify>) -> impl Future<Output = ()> {
+    let signalled = select_all(signals.map(|signal| Box::pin(signal.notified())).collect::<Vec<_>>());
+    async { drop(signalled.await) }
+}
+
+/// Keeps the view current. That also lets go of flushed memtables, which an old view would hold in memory.
+async fn follow(set: Weak<ShardSet>, states: Vec<Arc<State>>) {
+    loop {
+        let progressed = any_signal(states.iter().map(|state| &state.progressed));
+        let Some(set) = set.upgrade() else { return };
+        let caught_up = set.view().await.is_ok();
+        drop(set);
+        if caught_up {
+            progressed.await;
+        }
+        tokio::time::sleep(if caught_up { MASK_DELAY } else { 20 * MASK_DELAY }).await;
+    }
+}

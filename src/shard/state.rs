@@ -1,0 +1,209 @@
+//! What a shard's tasks share, and how they wait for each other and fail together.
+
+use std::future::Future;
+use std::panic::AssertUnwindSafe;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+
+use arc_swap::ArcSwap;
+use futures::FutureExt;
+use futures::future::try_join_all;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+use uuid::Uuid;
+
+use super::claim::Claim;
+use super::flush::Flushes;
+use super::garbage::Kept;
+use super::layers::{Generation, Layers};
+use super::lease::Lease;
+use super::manifests::Manifests;
+use super::settings::Settings;
+use crate::error::{Error, Result};
+use crate::format::dataset::Dataset;
+use crate::format::file::FileVersion;
+use crate::format::shard_manifest::ListedGeneration;
+use crate::format::shard_paths::ShardPaths;
+use crate::format::wal::WalCodec;
+use crate::runtime::Runtimes;
+use crate::schema::TableSchema;
+use crate::segment::StoredSegment;
+use crate::store::Store;
+
+pub(super) struct State {
+    pub store: Store,
+    pub paths: ShardPaths,
+    pub schema: Arc<TableSchema>,
+    pub codec: WalCodec,
+    pub file_version: FileVersion,
+    pub bucket: Option<Bucket>,
+    pub settings: Settings,
+    pub runtimes: Runtimes,
+    /// What segment names start with.
+    pub label: String,
+    /// The number of the first memtable since the shard was opened.
+    pub first_number: u64,
+
+    pub manifests: Manifests,
+    pub lease: Lease,
+    pub layers: ArcSwap<Layers>,
+    pub queued_bytes: AtomicUsize,
+    pub replaying: AtomicBool,
+    pub flushes: Mutex<Flushes>,
+    pub garbage: Kept,
+
+    /// Rows were published or linked, or the shard was reshaped.
+    pub progressed: Notify,
+    /// A layer was added, flushed or removed, or got its first row. Tasks that need no more than
+    /// this are not woken by every write.
+    pub reshaped: Notify,
+    failure: OnceLock<Error>,
+}
+
+/// The keys that are this shard's, in a table with several.
+#[derive(Clone, Copy)]
+pub(super) struct Bucket {
+    /// The position of the column that is hashed.
+    pub column: usize,
+    pub number: u32,
+    pub count: u32,
+}
+
+impl State {
+    /// Claims the shard and opens its generations. Also returns the position of our fence in the WAL.
+    pub async fn claim(
+        base: &Dataset,
+        schema: Arc<TableSchema>,
+        id: Uuid,
+        settings: Settings,
+        runtimes: Runtimes,
+    ) -> Result<(Arc<Self>, u64)> {
+        let (store, paths) = (base.store().clone(), ShardPaths::new(&base.mem_wal_root(), id));
+        let ids = base.shard_ids();
+        let number = ids.iter().position(|&known| known == id).map(|number| number as u32);
+        let bucket = number.zip(base.shard_column()).filter(|_| ids.len() > 1).map(|(number, column)| Bucket {
+            column: schema.position(column),
+            number,
+            count: ids.len() as u32,
+        });
+        let claim = Claim::take(&store, &paths, number, runtimes.new_id()).await?;
+        let manifest = claim.manifests.current();
+        let state = Self {
+            codec: WalCodec::new(schema.clone()),
+            file_version: base.file_version(),
+            label: format!("shard {}", number.map_or(id.to_string(), |number| number.to_string())),
+            first_number: manifest.next_generation().max(base.merged_generation(id) + 1),
+            lease: Lease::new(settings.lease, claim.confirmed, claim.was_released),
+            manifests: claim.manifests,
+            layers: ArcSwap::default(),
+            queued_bytes: AtomicUsize::new(0),
+            replaying: AtomicBool::new(true),
+            flushes: Mutex::default(),
+            garbage: Kept::default(),
+            progressed: Notify::new(),
+            reshaped: Notify::new(),
+            failure: OnceLock::new(),
+            store,
+            paths,
+            schema,
+            bucket,
+            settings,
+            runtimes,
+        };
+        let generations = try_join_all(manifest.generations().map(|listed| state.open_generation(listed))).await?;
+        state.layers.store(Arc::new(Layers { generations, memtables: Vec::new() }));
+        Ok((Arc::new(state), claim.fence))
+    }
+
+    async fn open_generation(&self, listed: ListedGeneration) -> Result<Generation> {
+        let root = self.paths.root.clone().join(listed.name.as_str());
+        let dataset = Dataset::latest(&self.store, &root).await?;
+        let dataset =
+            dataset.ok_or_else(|| Error::damaged(&root, "the shard's manifest lists it, and it is missing"))?;
+        self.generation(listed.number, dataset, Instant::now()).await
+    }
+
+    pub async fn generation(&self, number: u64, dataset: Dataset, since: Instant) -> Result<Generation> {
+        let written = dataset.manifest().fragments.iter().filter_map(|fragment| fragment.physical_rows).sum::<usize>();
+        let name = format!("{} generation {number}", self.label);
+        let segment = Arc::new(StoredSegment::open(name, Arc::new(dataset), self.schema.clone()).await?);
+        self.garbage.keep_while_read(&segment);
+        Ok(Generation { number, segment, written: written as u32, since })
+    }
+
+    /// Publishes changed layers. `change` may be called more than once.
+    pub fn publish(&self, mut change: impl FnMut(&mut Layers)) {
+        self.layers.rcu(|current| {
+            let mut next = Layers::clone(current);
+            change(&mut next);
+            next
+        });
+    }
+
+    pub fn reshape(&self, change: impl FnMut(&mut Layers)) {
+        self.publish(change);
+        self.wake_all();
+    }
+
+    pub fn wake_all(&self) {
+        self.reshaped.notify_waiters();
+        self.progressed.notify_waiters();
+    }
+
+    /// Waits until `ready` gives a value, looking again at each `signal`, or until the shard fails.
+    pub async fn wait<T>(&self, signal: &Notify, mut ready: impl FnMut() -> Option<T>) -> Result<T> {
+        loop {
+            let signalled = signal.notified();
+            self.check()?;
+            if let Some(value) = ready() {
+                return Ok(value);
+            }
+            signalled.await;
+        }
+    }
+
+    /// Ends the shard's service for good. The first reason stands.
+    pub fn fail(&self, error: Error) {
+        if self.failure.set(error.clone()).is_ok() && !matches!(error, Error::Unavailable(_)) {
+            tracing::error!("{} has stopped: {error}", self.paths.root);
+        }
+        self.wake_all();
+    }
+
+    /// Passes a result on, and fails the shard if the result shows that it has a successor.
+    pub fn notice<T>(&self, result: Result<T>) -> Result<T> {
+        if let Err(fenced @ Error::Fenced { .. }) = &result {
+            self.fail(fenced.clone());
+        }
+        result
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    /// The answer to a caller whose request a task dropped.
+    pub fn stopped(&self) -> Error {
+        self.check().err().unwrap_or_else(|| Error::Unavailable("the shard has stopped".into()))
+    }
+
+    /// Starts a task whose error or panic fails the shard, and so reaches everyone who waits on it.
+    pub fn supervise(
+        self: &Arc<Self>,
+        runtime: &Handle,
+        task: impl Future<Output = Result<()>> + Send + 'static,
+    ) -> AbortOnDropHandle<()> {
+        let state = self.clone();
+        AbortOnDropHandle::new(runtime.spawn(async move {
+            let mut task = Box::pin(AssertUnwindSafe(task).catch_unwind());
+            match (&mut task).await {
+                Ok(Ok(())) => {}
+                Ok(Err(error)) => state.fail(error),
+                Err(_) => state.fail(Error::internal("a task of the shard panicked")),
+            }
+        }))
+    }
+}

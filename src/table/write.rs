@@ -1,0 +1,103 @@
+//! Checks a batch, splits it by key, and hands the parts to their shards.
+
+use std::time::Duration;
+
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
+
+use super::Table;
+use crate::error::{Error, Result};
+use crate::format::bucket::buckets;
+use crate::format::wal::Origin;
+use crate::shard::{Ack, Sequence};
+
+const MAX_PRODUCER_BYTES: usize = 256;
+
+/// A batch as a user sends it.
+pub enum Change {
+    Upsert(RecordBatch),
+    /// The keys to delete.
+    Delete(RecordBatch),
+}
+
+/// A batch that fits the table, in one part for each shard that has a share of it.
+pub struct Routed(Vec<(usize, RecordBatch)>);
+
+/// A batch on its way into the shards.
+pub struct Pending {
+    acks: Vec<Ack>,
+    rows: usize,
+}
+
+impl Table {
+    /// Refuses the whole batch if any of it does not fit.
+    pub fn route(&self, change: Change) -> Result<Routed> {
+        let schema = self.schema();
+        let changes = match change {
+            Change::Upsert(rows) => self.codec.upserts(&schema.conform_rows(&rows)?)?,
+            Change::Delete(keys) => self.codec.deletes(&self.key_columns(&keys)?)?,
+        };
+        let count = self.shards.shards().len();
+        let column = self.shard_column.filter(|_| count > 1);
+        Ok(Routed(match column {
+            _ if changes.num_rows() == 0 => Vec::new(),
+            None => vec![(0, changes)],
+            Some(column) => {
+                let mut shares = vec![Vec::new(); count];
+                for (row, bucket) in (0..).zip(buckets(changes.column(schema.position(column)), count as u32)?) {
+                    shares[bucket as usize].push(row);
+                }
+                let shares = shares.into_iter().enumerate().filter(|(_, rows)| !rows.is_empty());
+                let part = |(shard, rows)| Ok((shard, take_record_batch(&changes, &UInt32Array::from(rows))?));
+                shares.map(part).collect::<Result<_>>()?
+            }
+        }))
+    }
+
+    /// Waits up to `patience` for room, then queues the batch behind those submitted before it.
+    pub async fn submit(
+        &self,
+        batch: Routed,
+        origin: Origin,
+        sequence: &Sequence,
+        patience: Duration,
+    ) -> Result<Pending> {
+        if origin.producer.len() > MAX_PRODUCER_BYTES {
+            return Err(Error::TooLarge(format!("a producer id is limited to {MAX_PRODUCER_BYTES} bytes")));
+        }
+        let (shards, base) = (self.shards.shards(), self.shards.base());
+        let room = async {
+            for (shard, _) in &batch.0 {
+                shards[*shard].room().await?;
+            }
+            base.dataset().store().budget().room().await;
+            Ok::<_, Error>(())
+        };
+        tokio::time::timeout(patience, room).await.map_err(|_| self.overloaded())??;
+        // Nothing waits from here on, so a caller that goes away leaves all parts queued or none.
+        let rows = batch.0.iter().map(|(_, part)| part.num_rows()).sum();
+        let acks =
+            batch.0.into_iter().map(|(shard, part)| shards[shard].submit(part, origin.clone(), sequence.clone()));
+        Ok(Pending { acks: acks.collect::<Result<_>>()?, rows })
+    }
+
+    fn overloaded(&self) -> Error {
+        let stuck =
+            self.shards.shards().iter().find_map(|shard| shard.error()).or_else(|| self.maintainer.last_error());
+        let cause = stuck.map(|error| format!(" ({error})")).unwrap_or_default();
+        Error::Unavailable(format!(
+            "table '{}' had no room for the batch in time, because flushing or merging is behind{cause}; none of it was stored",
+            self.name
+        ))
+    }
+}
+
+impl Pending {
+    /// Returns the number of rows once every shard has its part.
+    pub async fn wait(self) -> Result<usize> {
+        for ack in self.acks {
+            ack.wait().await?;
+        }
+        Ok(self.rows)
+    }
+}
