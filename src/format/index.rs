@@ -97,7 +97,7 @@ pub async fn kind_of(index: &StoredIndex) -> Result<Option<IndexKind>> {
     Ok(if index.has_details("VectorIndexDetails") {
         vector_index::metric_of(index).await?.map(IndexKind::Vector)
     } else if index.has_details("InvertedIndexDetails") {
-        Some(IndexKind::Text(text_index::options_of(index).await?))
+        text_index::options_of(index).await?.map(IndexKind::Text)
     } else {
         index.has_details("BTreeIndexDetails").then_some(IndexKind::BTree)
     })

@@ -3,6 +3,7 @@
 pub mod memtable;
 
 mod stored;
+pub mod text;
 
 use std::sync::Arc;
 

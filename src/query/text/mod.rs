@@ -1,8 +1,194 @@
-//! STUB
-#![allow(unused)]
+//! Text search over all segments: gather the statistics of the live rows, then pick the best under them.
+
+mod parse;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures::future::try_join_all;
+
 use super::{Hit, Trace};
-use crate::{error::Result, index::RowSet, segment::View};
+use crate::error::{Error, Result};
+use crate::index::text::{Analyzer, List, Place, Statistics, Terms, Top, Totals};
+use crate::index::{Bits, RowSet};
+use crate::schema::{IndexKind, IndexSpec, TableSchema, TextOptions};
+use crate::segment::text::{ColumnTerms, TextPart, sift};
+use crate::segment::{Masked, View};
+
+/// A search lets others run, and can be cancelled, after about this many postings.
+const POSTINGS_PER_TURN: usize = 1 << 19;
+
 #[derive(Debug, Clone, Default)]
-pub struct TextQuery { pub query: String, pub columns: Vec<String>, pub all_words: bool }
+pub struct TextQuery {
+    /// Any string. Words in double quotes are a phrase.
+    pub query: String,
+    /// If empty, every column with a text index.
+    pub columns: Vec<String>,
+    /// Whether a row must have every word and phrase in one column, instead of any.
+    pub all_words: bool,
+}
+
 /// The `k` best of `allowed` (one set for each segment), best first. BM25 statistics come from all of the view's live rows.
-pub async fn best(view: &View, allowed: &[RowSet], query: &TextQuery, k: usize, trace: &Trace) -> Result<Vec<Hit>> { todo!() }
+///
+/// Each column is a corpus of its own, and a row scores as its best column does. A tie goes to the
+/// later segment and then the earlier row, which is to the older write within a shard.
+pub async fn best(view: &View, allowed: &[RowSet], query: &TextQuery, k: usize, trace: &Trace) -> Result<Vec<Hit>> {
+    let clauses = parse::clauses(&query.query)?;
+    let mut found = Vec::new();
+    let indexes = text_indexes(&view.schema, &query.columns)?;
+    for (spec, options) in &indexes {
+        let analyzer = Analyzer::of(options)?;
+        let terms = Arc::new(Terms::new(&analyzer, &clauses, query.all_words)?);
+        if k > 0 && terms.iter().next().is_some() {
+            let terms = ColumnTerms { column: spec.column, analyzer, terms };
+            let mut search = ColumnSearch { view, spec, query: terms, trace, postings: 0 };
+            let (parts, statistics) = search.gather().await?;
+            found.extend(search.pick(&parts, &statistics, allowed, k).await?.into_rows());
+        }
+    }
+    if indexes.len() > 1 {
+        found = best_of_each_row(found, k);
+    }
+    let hit =
+        |(place, value): (Place, f32)| Hit { segment: view.segments.len() - 1 - place.source, row: place.row, value };
+    Ok(found.into_iter().map(hit).collect())
+}
+
+fn text_indexes<'a>(schema: &'a TableSchema, names: &[String]) -> Result<Vec<(&'a IndexSpec, &'a TextOptions)>> {
+    let mut indexes: Vec<(&IndexSpec, _)> = Vec::new();
+    for spec in schema.indexes() {
+        if let IndexKind::Text(options) = &spec.kind
+            && indexes.iter().all(|(other, _)| other.column != spec.column)
+        {
+            indexes.push((spec, options));
+        }
+    }
+    for name in names {
+        let column = schema.column(name)?;
+        if indexes.iter().all(|(spec, _)| spec.column != column) {
+            return Err(Error::Invalid(format!("column '{name}' has no text index")));
+        }
+    }
+    indexes.retain(|(spec, _)| names.is_empty() || names.contains(schema.field(spec.column).name()));
+    if indexes.is_empty() {
+        return Err(Error::invalid("the table has no text index"));
+    }
+    Ok(indexes)
+}
+
+/// A row among the best overall is among the best of the column that gives it its score.
+fn best_of_each_row(mut found: Vec<(Place, f32)>, k: usize) -> Vec<(Place, f32)> {
+    found.sort_unstable_by(|a, b| a.0.cmp(&b.0).then(b.1.total_cmp(&a.1)));
+    found.dedup_by_key(|(place, _)| *place);
+    let mut top = Top::new(k);
+    found.into_iter().for_each(|(place, score)| top.offer(place, score));
+    top.into_rows().collect()
+}
+
+struct ColumnSearch<'a> {
+    view: &'a View,
+    spec: &'a IndexSpec,
+    query: ColumnTerms,
+    trace: &'a Trace,
+    /// How many have been looked at in this turn.
+    postings: usize,
+}
+
+impl ColumnSearch<'_> {
+    /// Each segment's parts, and their statistics together.
+    async fn gather(&mut self) -> Result<(Vec<Vec<TextPart>>, Statistics)> {
+        let parts = try_join_all(self.view.segments.iter().map(|masked| self.parts_of(masked))).await?;
+        let mut statistics =
+            Statistics { totals: Totals::default(), rows_with: vec![0; self.query.terms.iter().count()] };
+        for (masked, parts) in self.view.segments.iter().zip(&parts) {
+            for part in parts {
+                let (start, mut counted) = (Instant::now(), 0);
+                statistics.totals += part.totals;
+                for (fragment, lists) in &part.stretches {
+                    let Some(live) = masked.live.fragment(*fragment) else { continue };
+                    for (rows, list) in statistics.rows_with.iter_mut().zip(lists) {
+                        let count = list.count(live);
+                        *rows += count as u64;
+                        counted += count;
+                    }
+                    self.take_turns(lists).await;
+                }
+                self.record(masked, "text statistics", part, (part.totals.rows as usize, counted), start);
+            }
+        }
+        Ok((parts, statistics))
+    }
+
+    async fn parts_of(&self, masked: &Masked) -> Result<Vec<TextPart>> {
+        let start = Instant::now();
+        let parts = masked.text_parts(&self.query).await?;
+        let index = if parts.iter().any(|part| part.indexed) { &self.spec.name } else { "" };
+        let postings = parts.iter().flat_map(|part| &part.stretches).map(|(_, lists)| postings(lists)).sum();
+        self.trace.record(masked.segment.name(), "text postings", index, (masked.live.count(), postings), start);
+        Ok(parts)
+    }
+
+    /// Starts with the oldest segment, which as a rule is the largest and raises the bar for the others.
+    async fn pick(
+        &mut self,
+        parts: &[Vec<TextPart>],
+        statistics: &Statistics,
+        allowed: &[RowSet],
+        k: usize,
+    ) -> Result<Top> {
+        let (view, mut top) = (self.view, Top::new(k));
+        for (source, ((masked, parts), allowed)) in view.segments.iter().zip(parts).zip(allowed).rev().enumerate() {
+            for part in parts {
+                let (start, before) = (Instant::now(), top.offered());
+                for (fragment, lists) in &part.stretches {
+                    let Some(allowed) = allowed.fragment(*fragment).filter(|rows| rows.count() > 0) else { continue };
+                    let reread = match !part.has_positions && self.query.terms.has_phrases() {
+                        true => Some(Box::pin(self.positions_from_text(masked, *fragment, lists, allowed)).await?),
+                        false => None,
+                    };
+                    let placed = reread.as_ref().unwrap_or(lists);
+                    self.query.terms.search((lists, placed), statistics, (source, *fragment, allowed), &mut top);
+                    self.take_turns(lists).await;
+                }
+                self.record(masked, "text search", part, (allowed.count(), top.offered() - before), start);
+            }
+        }
+        Ok(top)
+    }
+
+    /// Where an index has no positions, the rows that have all of a phrase's words are read to see their order.
+    async fn positions_from_text(
+        &self,
+        masked: &Masked,
+        fragment: u32,
+        lists: &[List],
+        allowed: &Bits,
+    ) -> Result<Vec<List>> {
+        let rows = RowSet::from_fragments([(fragment, Arc::new(self.query.terms.phrase_candidates(lists, allowed)))]);
+        Ok(sift(&masked.segment, rows, &self.query).await?.stretches.swap_remove(0).1)
+    }
+
+    async fn take_turns(&mut self, searched: &[List]) {
+        self.postings += postings(searched);
+        if self.postings > POSTINGS_PER_TURN {
+            self.postings = 0;
+            tokio::task::yield_now().await;
+        }
+    }
+
+    fn record(&self, masked: &Masked, operation: &'static str, part: &TextPart, rows: (usize, usize), start: Instant) {
+        self.trace.record(
+            masked.segment.name(),
+            operation,
+            if part.indexed { &self.spec.name } else { "" },
+            rows,
+            start,
+        );
+    }
+}
+
+fn postings(lists: &[List]) -> usize {
+    lists.iter().map(List::len).sum()
+}

@@ -1,0 +1,55 @@
+//! BM25 with Lance's constants and its form of the inverse document frequency.
+
+use super::lengths::Totals;
+use super::postings::{Bound, Posting};
+
+const K1: f32 = 1.2;
+const B: f32 = 0.75;
+
+/// What a score depends on besides its row. The statistics of disjoint sets of rows add up.
+#[derive(Debug, Clone)]
+pub struct Statistics {
+    pub totals: Totals,
+    /// How many rows use each of a query's terms.
+    pub rows_with: Vec<u64>,
+}
+
+/// The scores in one corpus.
+#[derive(Debug, Clone, Copy)]
+pub struct Bm25 {
+    rows: f32,
+    per_length: f32,
+}
+
+impl Bm25 {
+    const FLAT: f32 = K1 * (1.0 - B);
+
+    pub fn new(totals: Totals) -> Self {
+        let rows = totals.rows as f32;
+        Self { rows, per_length: K1 * B * rows / totals.terms as f32 }
+    }
+
+    /// The score that a term tends to as a row uses it more and more.
+    pub fn weight(self, rows_with_term: u64) -> f32 {
+        let with = rows_with_term as f32;
+        (K1 + 1.0) * ((self.rows - with + 0.5) / (with + 0.5) + 1.0).ln()
+    }
+
+    /// The share of a term's weight that a row gets.
+    #[inline]
+    pub fn share(self, uses: f32, length: f32) -> f32 {
+        uses / (uses + Self::FLAT + self.per_length * length)
+    }
+
+    /// In double precision, where a sum of these does not depend on their order. So equal rows tie exactly.
+    #[inline]
+    pub(super) fn score(self, weight: f32, posting: Posting) -> f64 {
+        (weight * self.share(posting.uses(), posting.length())).into()
+    }
+
+    /// No posting under `bound` scores more, but for rounding.
+    #[inline]
+    pub(super) fn at_most(self, weight: f32, bound: Bound) -> f64 {
+        self.share(bound.most_uses, bound.most_uses * bound.least_length_per_use) as f64 * f64::from(weight)
+    }
+}

@@ -1,0 +1,256 @@
+//! Posting lists as searches read them, whatever their source.
+
+use std::ops::Range;
+use std::sync::{Arc, LazyLock, Weak};
+
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+
+use crate::index::{Bits, RowId};
+
+/// How many postings share a bound.
+const BLOCK: usize = 64;
+/// A shorter list is counted in about the time that looking up its count would take.
+const REMEMBER_COUNTS_FROM: usize = 256;
+
+/// A count of one or more as a 16-bit float: exact up to 4,096, and within 0.05% beyond.
+#[derive(Clone, Copy)]
+struct Count(u16);
+
+impl Count {
+    const ONE: u32 = 1f32.to_bits();
+
+    #[inline]
+    fn new(count: u32) -> Self {
+        Self(((count as f32).to_bits().saturating_sub(Self::ONE) >> 12).min(u16::MAX.into()) as u16)
+    }
+
+    #[inline]
+    fn get(self) -> f32 {
+        f32::from_bits((u32::from(self.0) << 12) + Self::ONE)
+    }
+}
+
+/// A row that uses a term. It carries all that its score needs, so that a search reads memory in order.
+#[derive(Clone, Copy)]
+pub(super) struct Posting {
+    pub offset: u32,
+    uses: Count,
+    length: Count,
+}
+
+impl Posting {
+    #[inline]
+    pub(super) fn uses(self) -> f32 {
+        self.uses.get()
+    }
+
+    /// The row's number of terms.
+    #[inline]
+    pub(super) fn length(self) -> f32 {
+        self.length.get()
+    }
+}
+
+/// The best of a block in the two quantities that BM25 depends on, so it holds for any statistics.
+#[derive(Clone, Copy)]
+pub(super) struct Bound {
+    pub most_uses: f32,
+    pub least_length_per_use: f32,
+}
+
+/// Lists laid end to end. Either all postings have positions or none does.
+#[derive(Default)]
+pub(super) struct Postings {
+    entries: Vec<Posting>,
+    /// Where each entry's positions end.
+    ends: Vec<u32>,
+    positions: Vec<u32>,
+    /// Blocks ignore the borders between lists, which only loosens the bounds at a list's two ends.
+    bounds: Vec<Bound>,
+    /// For each long list, by its start: the mask that it was last counted under, and the count.
+    counts: Mutex<HashMap<usize, (Weak<Bits>, usize)>>,
+}
+
+impl Postings {
+    pub(super) fn with_capacity(entries: usize, positions: usize) -> Self {
+        Self {
+            entries: Vec::with_capacity(entries),
+            ends: Vec::with_capacity(entries.min(positions)),
+            positions: Vec::with_capacity(positions),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, offset: u32, uses: u32, length: u32, positions: &[u32]) {
+        self.entries.push(Posting { offset, uses: Count::new(uses), length: Count::new(length) });
+        if !positions.is_empty() {
+            self.positions.extend_from_slice(positions);
+            self.ends.push(self.positions.len() as u32);
+        }
+    }
+
+    /// Copies postings that have positions.
+    pub(super) fn extend(&mut self, source: &Self, range: Range<usize>) {
+        let positions = source.start(range.start)..source.start(range.end);
+        let shift = (self.positions.len() as u32).wrapping_sub(positions.start as u32);
+        self.entries.extend_from_slice(&source.entries[range.clone()]);
+        self.ends.extend(source.ends[range].iter().map(|end| end.wrapping_add(shift)));
+        self.positions.extend_from_slice(&source.positions[positions]);
+    }
+
+    pub(super) fn finish(mut self) -> Arc<Self> {
+        let bound = |block: &[Posting]| Bound {
+            most_uses: Count(block.iter().map(|posting| posting.uses.0).max().unwrap_or(0)).get(),
+            // Positive floats sort as their bits do, and a minimum of integers vectorises.
+            least_length_per_use: f32::from_bits(
+                block.iter().map(|posting| (posting.length() / posting.uses()).to_bits()).min().unwrap_or(0),
+            ),
+        };
+        self.bounds = self.entries.chunks(BLOCK).map(bound).collect();
+        self.entries.shrink_to_fit();
+        self.ends.shrink_to_fit();
+        self.positions.shrink_to_fit();
+        Arc::new(self)
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + size_of_val(&self.entries[..])
+            + size_of_val(&self.ends[..])
+            + size_of_val(&self.positions[..])
+            + size_of_val(&self.bounds[..])
+    }
+
+    #[inline]
+    fn start(&self, entry: usize) -> usize {
+        entry.checked_sub(1).map_or(0, |before| self.ends[before] as usize)
+    }
+}
+
+/// The rows of one fragment that use one term, in ascending order, live or not.
+#[derive(Clone)]
+pub struct List {
+    postings: Arc<Postings>,
+    range: Range<usize>,
+}
+
+impl Default for List {
+    fn default() -> Self {
+        static EMPTY: LazyLock<Arc<Postings>> = LazyLock::new(Arc::default);
+        Self::new(&EMPTY, 0..0)
+    }
+}
+
+impl List {
+    pub(super) fn new(postings: &Arc<Postings>, range: Range<usize>) -> Self {
+        Self { postings: postings.clone(), range }
+    }
+
+    /// Some of this list's postings, without their positions.
+    pub(super) fn select(&self, chosen: impl Iterator<Item = usize>) -> Self {
+        let postings = Postings { entries: chosen.map(|at| self.entries()[at]).collect(), ..Postings::default() };
+        Self { range: 0..postings.len(), postings: postings.finish() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.range.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.range.is_empty()
+    }
+
+    /// Each row's offset, and where the row uses the term. The list must have positions.
+    pub fn iter(&self) -> impl Iterator<Item = (u32, &[u32])> {
+        self.entries().iter().enumerate().map(|(at, posting)| (posting.offset, self.positions(at)))
+    }
+
+    /// How many of the rows are in `live`. A mask never changes, so its address stands for its contents.
+    pub fn count(&self, live: &Arc<Bits>) -> usize {
+        let count = || self.entries().iter().map(|posting| bit(live.words(), posting.offset)).sum();
+        if self.len() < REMEMBER_COUNTS_FROM {
+            return count();
+        }
+        if let Some((mask, count)) = self.postings.counts.lock().get(&self.range.start)
+            && mask.as_ptr() == Arc::as_ptr(live)
+        {
+            return *count;
+        }
+        let count = count();
+        self.postings.counts.lock().insert(self.range.start, (Arc::downgrade(live), count));
+        count
+    }
+
+    #[inline]
+    pub(super) fn entries(&self) -> &[Posting] {
+        &self.postings.entries[self.range.clone()]
+    }
+
+    #[inline]
+    pub(super) fn positions(&self, at: usize) -> &[u32] {
+        let entry = self.range.start + at;
+        &self.postings.positions[self.postings.start(entry)..self.postings.ends[entry] as usize]
+    }
+
+    /// Cuts some of the entries where blocks end, and gives each piece's bound.
+    #[inline]
+    pub(super) fn blocks(&self, part: Range<usize>) -> impl Iterator<Item = (Bound, &[Posting])> {
+        let (start, end) = (self.range.start + part.start, self.range.start + part.end);
+        (start / BLOCK..end.div_ceil(BLOCK)).map(move |block| {
+            let entries = start.max(block * BLOCK)..end.min((block + 1) * BLOCK);
+            (self.postings.bounds[block], &self.postings.entries[entries])
+        })
+    }
+}
+
+/// 1 if the bitmap has `offset`, without a branch on the answer.
+#[inline]
+pub(super) fn bit(words: &[u64], offset: u32) -> usize {
+    (words.get(offset as usize / 64).copied().unwrap_or(0) >> (offset % 64) & 1) as usize
+}
+
+/// The rows that use one term, in any number of fragments.
+pub struct TermRows {
+    postings: Arc<Postings>,
+    /// Each fragment and where its list starts, in ascending order.
+    fragments: Vec<(u32, usize)>,
+}
+
+impl TermRows {
+    pub fn list(&self, fragment: u32) -> List {
+        let Ok(at) = self.fragments.binary_search_by_key(&fragment, |(id, _)| *id) else { return List::default() };
+        let end = self.fragments.get(at + 1).map_or(self.postings.len(), |(_, start)| *start);
+        List::new(&self.postings, self.fragments[at].1..end)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.postings.bytes() + size_of_val(&self.fragments[..])
+    }
+}
+
+#[derive(Default)]
+pub struct TermRowsBuilder {
+    postings: Postings,
+    fragments: Vec<(u32, usize)>,
+}
+
+impl TermRowsBuilder {
+    /// Rows come in ascending order. `positions` is empty for all of them or for none.
+    #[inline]
+    pub fn push(&mut self, row: RowId, uses: u32, length: u32, positions: &[u32]) {
+        if self.fragments.last().is_none_or(|(id, _)| *id != row.fragment()) {
+            self.fragments.push((row.fragment(), self.postings.len()));
+        }
+        self.postings.push(row.offset(), uses, length, positions);
+    }
+
+    pub fn finish(self) -> TermRows {
+        TermRows { postings: self.postings.finish(), fragments: self.fragments }
+    }
+}

@@ -1,0 +1,137 @@
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, LargeListBuilder, LargeStringArray, StringArray, StringBuilder};
+use arrow::datatypes::DataType;
+use rand::RngExt;
+
+use super::testing::{random, texts, tokens};
+use super::tokenizer::Tokenizer;
+use super::vocabulary::Vocabulary;
+use super::*;
+use crate::error::Error;
+use crate::index::Bits;
+use crate::schema::TextOptions;
+
+fn options(json: &str) -> TextOptions {
+    serde_json::from_str(json).unwrap()
+}
+
+type Contents = Vec<(String, Vec<(u32, Vec<u32>)>)>;
+
+fn contents(snapshot: &TextSnapshot) -> Contents {
+    let mut contents = Vec::new();
+    snapshot.for_each_term(|term, lists| {
+        let rows = lists.iter().flat_map(List::iter).map(|(row, positions)| (row, positions.to_vec()));
+        contents.push((term.to_owned(), rows.collect()));
+    });
+    contents
+}
+
+fn indexed(values: ArrayRef) -> Contents {
+    let mut index = LiveText::new(&TextOptions::default(), values.data_type()).unwrap();
+    index.append(&values);
+    contents(&index.snapshot())
+}
+
+#[test]
+fn remembered_words_give_the_tokens_that_lance_gives() {
+    let mut random = random(1);
+    let alphabets: [Vec<char>; 3] = [
+        (0..128u8).map(char::from).collect(),
+        "aesthing  E9".chars().collect(),
+        "aes  'İßéÉΣς日本\u{301}\u{a0}٣½ﬁ😀\t\u{b}".chars().collect(),
+    ];
+    for json in [
+        "{}",
+        r#"{"base_tokenizer": "whitespace", "max_token_length": 0}"#,
+        r#"{"language": "german", "lower_case": false, "ascii_folding": false, "max_token_length": 5}"#,
+        r#"{"stem": false, "custom_stop_words": ["e", "s"]}"#,
+    ] {
+        let analyzer = Analyzer::of(&options(json)).unwrap();
+        let (mut tokenizer, mut terms) = (Tokenizer::new(&analyzer), Vocabulary::default());
+        for round in 0..600 {
+            let alphabet = &alphabets[round % 3];
+            let text: String = (0..round / 3).map(|_| alphabet[random.random_range(0..alphabet.len())]).collect();
+            let mut ours = Vec::new();
+            tokenizer.tokenize(&text, &mut |term| terms.find_or_add(term), &mut ours);
+            let ours: Vec<_> = ours.iter().map(|token| (Some(token.term), token.position as usize)).collect();
+            let lances: Vec<_> = tokens(&analyzer, &text).iter().map(|(term, at)| (terms.find(term), *at)).collect();
+            assert_eq!(ours, lances, "{json} on {text:?}");
+        }
+    }
+}
+
+#[test]
+fn unusable_columns_and_options_are_refused_with_the_reason() {
+    let refusal = |json, column| match LiveText::new(&options(json), &column) {
+        Err(Error::Invalid(reason)) => reason,
+        _ => panic!("{json} was not refused on {column}"),
+    };
+    assert!(refusal("{}", DataType::Int64).contains("Int64"));
+    assert!(refusal("{}", DataType::new_list(DataType::Binary, true)).contains("lists of strings"));
+    for (json, reason) in [
+        (r#"{"base_tokenizer": "jieba/../../x"}"#, "no tokenizer 'jieba/../../x'; use simple"),
+        (r#"{"base_tokenizer": "lindera/ipadic"}"#, "no tokenizer"),
+        (r#"{"language": "Klingon"}"#, "English"),
+        (r#"{"language": ""}"#, "language"),
+        (r#"{"base_tokenizer": "ngram", "min_ngram_length": 0}"#, "greater than 0"),
+        (r#"{"base_tokenizer": "ngram", "min_ngram_length": 4}"#, "max_gram"),
+        (r#"{"base_tokenizer": "ngram", "max_ngram_length": 4000000000}"#, "at most 32"),
+    ] {
+        let refusal = refusal(json, DataType::Utf8);
+        assert!(refusal.contains(reason), "{refusal}");
+    }
+}
+
+#[test]
+fn a_list_reads_as_its_strings_joined() {
+    let mut lists = LargeListBuilder::new(StringBuilder::new());
+    lists.append_value([Some("skipped")]);
+    lists.append_value([Some("red"), None, Some(""), Some("fox")]);
+    lists.append_null();
+    lists.append_value([Some("fox")]);
+    let expected = vec![("red".into(), vec![(0, vec![0])]), ("fox".into(), vec![(0, vec![1]), (2, vec![0])])];
+    assert_eq!(indexed(Arc::new(lists.finish().slice(1, 3))), expected);
+    assert_eq!(indexed(Arc::new(LargeStringArray::from(vec![Some("red fox"), None, Some("fox")]))), expected);
+}
+
+#[test]
+fn a_snapshot_holds_its_rows_however_they_arrived_and_whatever_follows() {
+    let mut random = random(2);
+    let values: ArrayRef = Arc::new(StringArray::from(texts(&mut random, 1500)));
+    let mut index = LiveText::new(&TextOptions::default(), &DataType::Utf8).unwrap();
+    let (mut rows, mut snapshots) = (0, Vec::new());
+    while rows < values.len() {
+        let most = if random.random_ratio(1, 30) { 200 } else { 3 };
+        let count = random.random_range(0..most).min(values.len() - rows);
+        index.append(&values.slice(rows, count));
+        rows += count;
+        snapshots.push((rows, index.snapshot()));
+    }
+    for (rows, snapshot) in snapshots.iter().rev().step_by(40) {
+        assert_eq!(contents(snapshot), indexed(values.slice(0, *rows)), "after {rows} rows");
+    }
+}
+
+#[test]
+fn totals_follow_masks_in_any_order() {
+    let mut random = random(3);
+    let values: Vec<u32> = (0..300).map(|_| random.random_range(0..5)).collect();
+    let lengths = Lengths::new(70, values.clone());
+    for _ in 0..50 {
+        let live: Bits = (0..random.random_range(0..450)).filter(|_| random.random_ratio(2, 3)).collect();
+        let kept = (70..).zip(&values).filter(|(row, length)| live.contains(*row) && **length > 0);
+        let expected = Totals { rows: kept.clone().count() as u64, terms: kept.map(|(_, &n)| u64::from(n)).sum() };
+        assert_eq!(lengths.totals(&Arc::new(live)), expected);
+    }
+}
+
+#[test]
+fn memory_follows_what_was_appended() {
+    let mut index = LiveText::new(&TextOptions::default(), &DataType::Utf8).unwrap();
+    let row: ArrayRef = Arc::new(StringArray::from(vec!["red fox"]));
+    index.append(&row);
+    assert!(index.bytes() < 2048, "{}", index.bytes());
+    (0..5000).for_each(|_| index.append(&row));
+    assert!((10_000 * 16..10_000 * 24).contains(&index.bytes()), "{}", index.bytes());
+}
