@@ -1,6 +1,7 @@
 //! One way to read rows, whether they are in a memtable, a generation or the base table.
 
 pub mod memtable;
+pub mod scalar;
 
 mod stored;
 pub mod text;

@@ -114,7 +114,10 @@ impl Segment for StoredSegment {
     async fn find(&self, keys: &Keys) -> Result<Vec<Found>> {
         let mut found = vec![Found::Absent; keys.len()];
         for fragments in self.fragments.chunks(PARALLEL_FRAGMENTS) {
-            let searches = try_join_all(fragments.iter().map(|fragment| fragment.find(&self.dataset, keys))).await?;
+            let searches = try_join_all(
+                fragments.iter().map(|fragment| fragment.find(&self.dataset, self.schema.key().len(), keys)),
+            )
+            .await?;
             for (fragment, rows) in fragments.iter().zip(searches) {
                 for (offset, key) in rows {
                     let is_live = fragment.live.contains(offset);
@@ -166,11 +169,11 @@ impl StoredFragment {
     }
 
     /// The undeleted rows of some keys, in ascending order, each with its key's position.
-    async fn find(&self, dataset: &Dataset, keys: &Keys) -> Result<Vec<(u32, usize)>> {
+    async fn find(&self, dataset: &Dataset, key_columns: usize, keys: &Keys) -> Result<Vec<(u32, usize)>> {
         let mut rows = Vec::new();
         let mut found = |key, offset| rows.extend(self.undeleted.contains(offset).then_some((offset, key)));
         if self.undeleted.count() > 0 {
-            key_index::find(dataset.store(), &self.key_index, keys, &mut found).await?;
+            key_index::find(dataset.store(), &self.key_index, key_columns, keys, &mut found).await?;
         }
         rows.sort_unstable();
         Ok(rows)
