@@ -28,7 +28,14 @@ impl Trace {
     pub fn record(&self, segment: &str, operation: &'static str, index: &str, rows: (usize, usize), start: Instant) {
         if let Some(steps) = &self.0 {
             let (segment, index) = (segment.to_owned(), index.to_owned());
-            steps.lock().push(Step { segment, operation, index, rows_in: rows.0, rows_out: rows.1, time: start.elapsed() });
+            steps.lock().push(Step {
+                segment,
+                operation,
+                index,
+                rows_in: rows.0,
+                rows_out: rows.1,
+                time: start.elapsed(),
+            });
         }
     }
 

@@ -1,6 +1,11 @@
 //! How the answers of many segments become one.
 
 mod explain;
+mod fetch;
+mod get;
+mod ranking;
+mod scan;
+mod search;
 
 pub mod filter;
 
@@ -9,6 +14,10 @@ pub mod text;
 pub mod vector;
 
 pub use explain::{Step, Trace};
+pub use fetch::Rows;
+pub use get::get;
+pub use scan::{count, scan};
+pub use search::{Search, search};
 
 use crate::index::RowId;
 
@@ -21,21 +30,3 @@ pub struct Hit {
     /// A distance or a score.
     pub value: f32,
 }
-
-// STUB from here on: the reads that `table` calls.
-use arrow::{array::RecordBatch, datatypes::SchemaRef};
-use futures::stream::BoxStream;
-use std::sync::Arc;
-use crate::{error::Result, schema::{FieldId, Keys, TableSchema}, segment::{Segment, View}};
-/// A reply of any size, read as it is sent.
-pub struct Rows { pub schema: SchemaRef, pub batches: BoxStream<'static, Result<RecordBatch>> }
-pub struct Search { pub vector: Option<vector::VectorQuery>, pub text: Option<text::TextQuery>, pub filter: Option<filter::Filter>, pub columns: Vec<FieldId>, pub limit: usize, pub offset: usize }
-/// Needs no masks: for each key the first of `segments` (newest first) that knows it decides. Rows come in the order asked, each key once.
-#[allow(unused)]
-pub async fn get(schema: Arc<TableSchema>, segments: Vec<Arc<dyn Segment>>, keys: Keys, columns: Vec<FieldId>) -> Result<Rows> { todo!() }
-#[allow(unused)]
-pub async fn scan(view: Arc<View>, filter: Option<filter::Filter>, columns: Vec<FieldId>, limit: Option<usize>, trace: Arc<Trace>) -> Result<Rows> { todo!() }
-#[allow(unused)]
-pub async fn count(view: Arc<View>, filter: Option<filter::Filter>, trace: Arc<Trace>) -> Result<usize> { todo!() }
-#[allow(unused)]
-pub async fn search(view: Arc<View>, search: Search, trace: Arc<Trace>) -> Result<Rows> { todo!() }

@@ -1,12 +1,50 @@
-//! STUB
-#![allow(unused)]
+//! Filters in Lance's SQL dialect.
+//!
+//! A filter is conditions joined by AND, OR and NOT, which `parse` takes apart. `simple` reads the
+//! usual conditions, a column against values, in a few microseconds. `computed` hands any other to
+//! Lance's planner, which takes a hundred times longer. Both give a `Plan`, and `evaluate` runs it
+//! on a segment, through its indexes where it can.
+
+mod computed;
+mod evaluate;
+mod parse;
+mod plan;
+mod simple;
+mod tokens;
+
 use arrow::array::RecordBatch;
+use futures::future::try_join_all;
+
+use self::evaluate::Evaluation;
+use self::plan::Plan;
 use super::Trace;
-use crate::{error::Result, index::RowSet, schema::TableSchema, segment::View};
-pub struct Filter;
+use crate::error::Result;
+use crate::index::RowSet;
+use crate::schema::TableSchema;
+use crate::segment::{Masked, View};
+
+pub struct Filter(Plan);
+
 impl Filter {
     /// `parameters` has one row, and a column for each `$name`.
-    pub fn parse(schema: &TableSchema, sql: &str, parameters: Option<&RecordBatch>) -> Result<Self> { todo!() }
+    pub fn parse(schema: &TableSchema, sql: &str, parameters: Option<&RecordBatch>) -> Result<Self> {
+        parse::parse(schema, sql, parameters).map(Self)
+    }
+
     /// The live rows that pass, for each segment of the view.
-    pub async fn matching(&self, view: &View, trace: &Trace) -> Result<Vec<RowSet>> { todo!() }
+    pub async fn matching(&self, view: &View, trace: &Trace) -> Result<Vec<RowSet>> {
+        let each = view.segments.iter().map(|masked| self.matching_in(&view.schema, masked, usize::MAX, trace));
+        try_join_all(Vec::from_iter(each)).await
+    }
+
+    /// The live rows of one segment that pass, or at least `enough` of them.
+    pub async fn matching_in(
+        &self,
+        schema: &TableSchema,
+        masked: &Masked,
+        enough: usize,
+        trace: &Trace,
+    ) -> Result<RowSet> {
+        Evaluation { schema, segment: &masked.segment, trace }.passing(&self.0, masked.live.clone(), enough).await
+    }
 }

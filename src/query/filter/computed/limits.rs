@@ -1,0 +1,71 @@
+//! Bounds the stack, time and memory that one filter can take in Lance's planner.
+
+use crate::error::{Error, Result};
+use crate::query::filter::parse::Context;
+use crate::query::filter::simple::items;
+use crate::query::filter::tokens::{Kind, Token, outermost};
+
+/// The parser and the planner recurse, with large frames and no check of their own.
+const MAX_DEPTH: usize = 64;
+const MAX_CONDITIONS: usize = 1000;
+const MAX_TOKENS: usize = 20_000;
+
+/// Functions whose result is as large as an argument says.
+const GENERATORS: [&str; 9] = [
+    "repeat",
+    "lpad",
+    "rpad",
+    "range",
+    "generate_series",
+    "array_repeat",
+    "list_repeat",
+    "array_resize",
+    "list_resize",
+];
+
+/// What a filter's computed conditions have used so far.
+#[derive(Default)]
+pub struct Allowance {
+    conditions: usize,
+    tokens: usize,
+}
+
+impl Allowance {
+    pub(super) fn spend(&mut self, context: &Context, tokens: &[Token]) -> Result<()> {
+        for (at, token) in tokens.iter().enumerate() {
+            if token.is("select") && !tokens[..at].last().is_some_and(|dot| dot.is(".")) {
+                return Err(context.fault(token, "a filter is one expression, and cannot hold a query"));
+            }
+            let is_called = tokens.get(at + 1).is_some_and(|next| next.is("("));
+            if is_called && GENERATORS.iter().any(|name| token.value().eq_ignore_ascii_case(name)) {
+                return Err(context.fault(token, "a filter cannot call this function, whose result has no bound"));
+            }
+            self.tokens += context.parameter(token).and_then(items).map_or(1, |items| items.len());
+        }
+        self.conditions += 1;
+        let limits = [
+            (self.conditions, MAX_CONDITIONS, "computed conditions in a filter"),
+            (self.tokens, MAX_TOKENS, "words, values and symbols in a filter's computed conditions"),
+            (depth(tokens), MAX_DEPTH, "words, operators and nested brackets in one computed condition"),
+        ];
+        match limits.into_iter().find(|(used, limit, _)| used > limit) {
+            Some((_, limit, what)) => Err(Error::TooLarge(format!("there may be at most {limit} {what}"))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// At least the depth of the syntax tree, in which any word, symbol or bracket may add a level.
+fn depth(tokens: &[Token]) -> usize {
+    let (mut deepest, mut levels, mut below) = (0, 0, 0);
+    for (at, token) in outermost(tokens) {
+        match token.kind {
+            Kind::Symbol if token.is(",") => (levels, below) = (0, 0),
+            Kind::Open(length) => (levels, below) = (levels + 1, below.max(depth(&tokens[at + 1..at + length]))),
+            Kind::Symbol | Kind::Word => levels += 1,
+            _ => {}
+        }
+        deepest = deepest.max(levels + below);
+    }
+    deepest
+}

@@ -1,0 +1,98 @@
+//! Rankings that are the same however far they are read, so that pages have no gaps and no repeats.
+
+use foldhash::{HashMap, HashSet};
+
+use super::vector::{self, VectorQuery};
+use super::{Hit, Trace};
+use crate::error::Result;
+use crate::index::RowSet;
+use crate::segment::View;
+
+/// The rows that a first, usual page has.
+pub const FIRST_TIER: usize = 10;
+/// Fusion adds up ranks as far as this.
+pub const FUSION_DEPTH: usize = 100;
+const TIER_GROWTH: usize = 4;
+/// The `k` of Cormack, Clarke and Büttcher's reciprocal rank fusion (SIGIR 2009).
+const FUSION_K: f32 = 60.0;
+
+/// The first `depth` rows or more of a vector ranking.
+///
+/// A wider approximate search may find rows that a narrower one missed, which would shift the pages
+/// under a reader. So the ranking grows in tiers of fixed sizes, from `first_tier` on, and each
+/// tier's search only appends the nearest rows that are not in it yet.
+pub async fn nearest(
+    view: &View,
+    allowed: &[RowSet],
+    query: &VectorQuery,
+    (first_tier, depth): (usize, usize),
+    trace: &Trace,
+) -> Result<Vec<Hit>> {
+    let mut tier = if query.exact { depth } else { first_tier };
+    let mut ranking = vector::nearest(view, allowed, query, tier, trace).await?;
+    while ranking.len() == tier && tier < depth {
+        tier = (tier * TIER_GROWTH).max(FUSION_DEPTH);
+        let known = HashSet::from_iter(ranking.iter().map(|hit| (hit.segment, hit.row)));
+        let wider = vector::nearest(view, allowed, query, tier, trace).await?;
+        ranking.extend(wider.into_iter().filter(|hit| !known.contains(&(hit.segment, hit.row))));
+        ranking.truncate(tier);
+    }
+    Ok(ranking)
+}
+
+/// Reciprocal rank fusion, best first. Ties go to the better single rank, and then to the first ranking.
+///
+/// A row scores `1 / (60 + rank)` for each ranking whose first `FUSION_DEPTH` rows hold it. A row
+/// that is in neither scores by its better rank alone, which puts it after all of those. So reading
+/// the rankings further changes no score, and the first `n` rows need only `n` of each.
+pub fn fuse(rankings: [&[Hit]; 2]) -> Vec<Hit> {
+    let mut fused: Vec<Hit> = Vec::new();
+    let mut places = HashMap::default();
+    for at in 0..rankings[0].len().max(rankings[1].len()) {
+        let value = 1.0 / (FUSION_K + (at + 1) as f32);
+        for hit in rankings.iter().filter_map(|ranking| ranking.get(at)) {
+            let place = *places.entry((hit.segment, hit.row)).or_insert(fused.len());
+            match fused.get_mut(place) {
+                None => fused.push(Hit { value, ..*hit }),
+                Some(known) if at < FUSION_DEPTH => known.value += value,
+                Some(_) => {}
+            }
+        }
+    }
+    fused.sort_by(|a, b| b.value.total_cmp(&a.value));
+    fused
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::prelude::*;
+
+    use super::*;
+    use crate::index::RowId;
+
+    fn ranking(rows: impl IntoIterator<Item = u64>) -> Vec<Hit> {
+        rows.into_iter().map(|row| Hit { segment: 0, row: RowId(row), value: 0.0 }).collect()
+    }
+
+    #[test]
+    fn a_row_in_both_rankings_adds_up_its_reciprocal_ranks() {
+        let fused = fuse([&ranking([1, 2]), &ranking([3, 4, 2])]);
+        let expected = [(2, 1.0 / 62.0 + 1.0 / 63.0), (1, 1.0 / 61.0), (3, 1.0 / 61.0), (4, 1.0 / 62.0)];
+        assert_eq!(Vec::from_iter(fused.iter().map(|hit| (hit.row.0, hit.value))), expected);
+    }
+
+    #[test]
+    fn reading_the_rankings_further_changes_no_earlier_row() {
+        let seed = rand::random();
+        println!("seed {seed}");
+        let random = &mut StdRng::seed_from_u64(seed);
+        let [mut vector, mut text] = [ranking(0..500), ranking(0..500)];
+        vector.shuffle(random);
+        text.shuffle(random);
+        let whole = fuse([&vector, &text]);
+        for depth in 1..500 {
+            let read = depth.max(FUSION_DEPTH);
+            assert_eq!(fuse([&vector[..read], &text[..read]])[..depth], whole[..depth]);
+        }
+    }
+}
