@@ -15,6 +15,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pyarrow import fs
+
 import pennon
 
 START_SECONDS = 60
@@ -150,6 +152,22 @@ class Minio:
 
     def new_store(self) -> Store:
         return Store(f"s3://bucket/{uuid.uuid4().hex}", self._env)
+
+    def upload(self, folder: Path, store: Store) -> None:
+        """Copies a folder's files into one of this server's stores."""
+        # Amazon's library may ask the machine's metadata service for a region even when it is given one.
+        os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+        bucket = fs.S3FileSystem(
+            access_key=self._env["AWS_ACCESS_KEY_ID"],
+            secret_key=self._env["AWS_SECRET_ACCESS_KEY"],
+            region=self._env["AWS_REGION"],
+            endpoint_override=self._env["AWS_ENDPOINT"],
+        )
+        # File by file, since copying the tree would add an object for each folder.
+        for path in filter(Path.is_file, folder.rglob("*")):
+            name = f"{store.location.removeprefix('s3://')}/{path.relative_to(folder)}"
+            with path.open("rb") as source, bucket.open_output_stream(name, compression=None) as target:
+                shutil.copyfileobj(source, target, 8 << 20)
 
     def stop(self) -> None:
         self._process.kill()
