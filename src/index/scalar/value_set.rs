@@ -123,7 +123,9 @@ impl ValueSet {
             return Ok(spans);
         }
         let compare = comparator(sorted, &self.points)?;
-        let (lowest, highest) = (self.cell_of(&compare, nulls), self.cell_of(&compare, len - 1));
+        // Any value would lie between the nulls and the first value.
+        let lowest = if nulls > 0 { 0 } else { self.cell_of(&compare, 0) };
+        let highest = self.cell_of(&compare, len - 1);
         let position = |edge: usize| match edge {
             _ if edge <= lowest => nulls,
             _ if edge > highest => len,
