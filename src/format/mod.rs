@@ -20,6 +20,8 @@ pub mod shard_manifest;
 
 pub mod shard_paths;
 
+pub mod stock_index;
+
 pub mod text_index;
 
 pub mod vector_index;

@@ -164,7 +164,7 @@ impl Catalog {
         if let Some(table) = self.open.read().get(name) {
             return Ok(table.clone());
         }
-        let base = maintenance::prepare(&self.store, root, adoption).await?;
+        let base = maintenance::prepare(&self.store, root, adoption, self.settings, &self.runtimes).await?;
         self.serve(name, base.ok_or_else(|| missing(name))?).await
     }
 

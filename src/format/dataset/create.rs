@@ -107,7 +107,11 @@ impl Dataset {
         if !self.is_latest().await? {
             return Ok(0);
         }
-        let bytes = self.store.delete(rest).await? + self.store.delete(last).await?;
+        let mut bytes = self.store.delete(rest).await?;
+        for kind in [layout::DATA, layout::DELETIONS, layout::INDEXES, layout::KEY_INDEXES] {
+            bytes += self.store.delete_folder(&self.root.clone().join(kind)).await?;
+        }
+        bytes += self.store.delete(last).await?;
         self.store.cache().forget(|path| path.prefix_matches(&self.root));
         Ok(bytes)
     }

@@ -23,7 +23,7 @@ const SEAL: &[u8; 8] = b"PENNON\0\x01";
 const HEADER_BYTES: usize = SEAL.len() + 4;
 const FOOTER_BYTES: usize = 16;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct ManifestFile {
     pub manifest: Arc<Manifest>,
     pub indexes: Vec<IndexMetadata>,

@@ -103,6 +103,11 @@ impl MemWal {
         self.details.sharding_specs = vec![pb::ShardingSpec { spec_id: 1, fields: vec![field] }];
     }
 
+    pub fn bucketing(&self) -> Option<(FieldId, u32)> {
+        let field = self.details.sharding_specs.first()?.fields.first()?;
+        Some((*field.source_ids.first()?, field.parameters.get("num_buckets")?.parse().ok()?))
+    }
+
     pub fn merged_generation(&self, shard: Uuid) -> u64 {
         let shard = Some((&shard).into());
         self.details.compacted_sstables.iter().find(|mark| mark.shard_id == shard).map_or(0, |mark| mark.generation)

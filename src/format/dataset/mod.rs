@@ -7,6 +7,7 @@
 mod commit;
 mod create;
 mod deletions;
+mod history;
 pub mod layout;
 mod manifest_file;
 mod mem_wal;
@@ -40,7 +41,7 @@ use crate::error::{Error, Result};
 use crate::schema::{FieldId, TOMBSTONE, TableSchema};
 use crate::store::Store;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Dataset {
     store: Store,
     root: Path,
@@ -186,6 +187,11 @@ impl Dataset {
     /// The last generation of a shard that this version holds, or 0.
     pub fn merged_generation(&self, shard: Uuid) -> u64 {
         self.mem_wal.as_ref().map_or(0, |mem_wal| mem_wal.merged_generation(shard))
+    }
+
+    /// The column and the number of buckets, if the MemWAL index routes rows by bucket.
+    pub fn bucketing(&self) -> Option<(FieldId, u32)> {
+        self.mem_wal.as_ref()?.bucketing()
     }
 
     pub fn has_mem_wal(&self) -> bool {

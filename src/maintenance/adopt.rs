@@ -1,0 +1,202 @@
+//! Makes the table at a path ready to serve, adopting it if another program wrote it.
+//!
+//! Every reason to refuse is looked for before anything is written. From its first commit on, an
+//! adoption says so in the table's settings, and the next open finishes one that a crash cut short.
+
+use std::sync::Arc;
+
+use arrow::util::display::array_value_to_string;
+use futures::TryStreamExt;
+use lance_core::datatypes::{LANCE_UNENFORCED_PRIMARY_KEY, LANCE_UNENFORCED_PRIMARY_KEY_POSITION, Schema};
+use object_store::path::Path;
+use uuid::Uuid;
+
+use super::head::{Head, MAX_LOSSES};
+use super::merge::{Source, merge};
+use super::{Keep, Progress, keys, repeats};
+use crate::error::{Error, Result};
+use crate::format::dataset::{Dataset, Edit, Settings, State, key_names};
+use crate::index::RowSet;
+use crate::runtime::Runtimes;
+use crate::schema::{Keys, TOMBSTONE, TableSchema};
+use crate::segment::{Segment, StoredSegment};
+use crate::shard::{self, Shard};
+use crate::store::Store;
+
+const EXAMPLE_KEYS: usize = 5;
+
+/// What a user says about a table that may have to be adopted.
+#[derive(Debug, Clone, Default)]
+pub struct Adoption {
+    /// Needed if the table declares none.
+    pub key: Vec<String>,
+    /// Without this, a table that repeats a key is refused.
+    pub repeated_keys: Option<Keep>,
+    pub shards: Option<u32>,
+}
+
+/// Whether Pennon created or adopted this table, and has not dropped it.
+pub fn is_served(dataset: &Dataset) -> bool {
+    dataset.settings().is_some_and(|settings| settings.state == State::Served)
+}
+
+/// The newest version of the table at `root`, if there is one, with a key index for every fragment and no key twice.
+pub async fn prepare(
+    store: &Store,
+    root: &Path,
+    adoption: Adoption,
+    shards: shard::Settings,
+    runtimes: &Runtimes,
+) -> Result<Option<Dataset>> {
+    for _ in 0..MAX_LOSSES {
+        let Some(dataset) = Dataset::latest(store, root).await?.map(Arc::new) else { return Ok(None) };
+        let declared = key_names(&dataset.table_schema()?);
+        if !adoption.key.is_empty() && !declared.is_empty() && adoption.key != declared {
+            return Err(refusal(&dataset, format!("its key is ({}), and a key cannot change", declared.join(", "))));
+        }
+        match dataset.settings().map(|settings| (settings.state, settings.key == declared)) {
+            Some((State::Purging, _)) => drop(dataset.purge().await?),
+            Some((State::Served, true)) if declared.is_empty() && !adoption.key.is_empty() => {
+                return Err(refusal(&dataset, "it is served with no key, and a key cannot change"));
+            }
+            Some((State::Served, true)) => {
+                return Ok(Some(Head::settle(dataset, None).await?.dataset().as_ref().clone()));
+            }
+            Some((State::Released, _)) if adoption.key.is_empty() && adoption.shards.is_none() => {
+                let hint = "open it with its key, or with shards=1 if it has none, to adopt it again";
+                return Err(Error::NotFound(format!("{root} was dropped and its files were kept; {hint}")));
+            }
+            Some((State::Draining, true)) => Box::pin(drain(dataset, shards, runtimes)).await?,
+            _ => Box::pin(begin(dataset, &adoption)).await?,
+        }
+    }
+    Err(Error::Unavailable(format!("other programs commit to {root} too often for it to be adopted")))
+}
+
+fn refusal(dataset: &Dataset, reason: impl std::fmt::Display) -> Error {
+    Error::Invalid(format!("Pennon cannot adopt {}: {reason}", dataset.root()))
+}
+
+/// Checks the table, and commits one step: the deletion of repeated keys if there are any, or else
+/// the key's declaration. Lance has no one operation for both.
+async fn begin(dataset: Arc<Dataset>, adoption: &Adoption) -> Result<()> {
+    let (declared, earlier) = (dataset.table_schema()?, dataset.settings());
+    let key =
+        [adoption.key.clone(), key_names(&declared), earlier.map(|earlier| earlier.key.clone()).unwrap_or_default()];
+    let key = key.into_iter().find(|key| !key.is_empty()).unwrap_or_default();
+    if key.is_empty() && adoption.shards.is_none() && !dataset.has_mem_wal() {
+        let hint = "name one with key=..., or pass shards=1 to serve it as append-only";
+        return Err(refusal(&dataset, format!("it declares no key; {hint}")));
+    }
+    let schema = Arc::new(with_key(&dataset, &declared, &key)?);
+    let is_new_key = schema.key() != declared.key();
+    if is_new_key && earlier.is_none() && !stored_shards(&dataset).await?.is_empty() {
+        return Err(refusal(&dataset, "its MemWAL shards were written with no key, so it can only be append-only"));
+    }
+    // Fragments are marked with the shards of an earlier adoption, whose routing therefore stays.
+    let routed = earlier.filter(|earlier| earlier.key == key).map(|earlier| earlier.shards);
+    let bucketing = dataset.bucketing().filter(|(column, _)| schema.key().contains(column));
+    let shards = routed.or(bucketing.map(|(_, buckets)| buckets)).or(adoption.shards).unwrap_or(1);
+    Dataset::check_shards(&schema, shards)?;
+
+    let mut edit = Edit::default();
+    if !key.is_empty() {
+        // The key is not known to be free of nulls yet, so it is read as the table declares it.
+        let segment = Arc::new(StoredSegment::open("base".into(), dataset.clone(), Arc::new(declared)).await?);
+        check_nulls(&segment, &schema).await?;
+        let keep_first = adoption.repeated_keys == Some(Keep::First);
+        let repeated = repeats::among(&segment, &schema, segment.rows(), &|a, b| (a < b) == keep_first).await?;
+        if !repeated.is_empty() && adoption.repeated_keys.is_none() {
+            return Err(refusal(&dataset, describe_repeats(&segment, &schema, &repeated).await?));
+        }
+        keys::delete_rows(&segment, &repeated, &mut edit).await?;
+    }
+    if is_new_key && edit.updated.is_empty() && edit.removed.is_empty() {
+        edit.schema = Some(schema.lance().as_ref().clone());
+    }
+    let fresh = Settings {
+        adopted: true,
+        retention: None,
+        dir_id: dataset.dir_id().into(),
+        shard_by: bucketing.map(|(column, _)| column).or(schema.key().first().copied()),
+        ..Settings::new(&schema, shards)
+    };
+    let settings = earlier.filter(|_| routed.is_some()).cloned().unwrap_or(fresh);
+    edit.settings = Some(Settings { state: State::Draining, unique_below: dataset.next_fragment_id(), ..settings });
+    dataset.commit(&edit).await.map(drop)
+}
+
+/// The table's schema with `key` declared as Lance's primary key, which also makes it required.
+fn with_key(dataset: &Dataset, declared: &TableSchema, key: &[String]) -> Result<TableSchema> {
+    let mut schema: Schema = declared.lance().as_ref().clone();
+    if schema.field(TOMBSTONE).is_some() {
+        return Err(refusal(dataset, format!("it has a column '{TOMBSTONE}', a name that the MemWAL reserves")));
+    }
+    for (position, name) in (1u32..).zip(key) {
+        let field = &mut schema.fields[declared.position(declared.column(name)?)];
+        if !Keys::supports(&field.data_type()) {
+            let reason = format!("a key is an integer, a Boolean, a string or binary, not {}", field.data_type());
+            return Err(refusal(dataset, format!("column '{name}': {reason}")));
+        } else if declared.key().is_empty() {
+            if field.unenforced_primary_key_position.replace(position).is_some() {
+                return Err(refusal(dataset, format!("column '{name}' is in the key twice")));
+            }
+            field.nullable = false;
+            field.metadata.insert(LANCE_UNENFORCED_PRIMARY_KEY.into(), "true".into());
+            field.metadata.insert(LANCE_UNENFORCED_PRIMARY_KEY_POSITION.into(), position.to_string());
+        }
+    }
+    Ok(TableSchema::new(schema, Vec::new()))
+}
+
+async fn check_nulls(segment: &StoredSegment, schema: &TableSchema) -> Result<()> {
+    for (&column, name) in schema.key().iter().zip(key_names(schema)) {
+        let chunks = segment.scan_once(segment.rows().clone(), vec![column]);
+        let nulls =
+            chunks.try_fold(0, |nulls, chunk| std::future::ready(Ok(nulls + chunk.columns[0].null_count()))).await?;
+        if nulls > 0 {
+            return Err(refusal(segment.dataset(), format!("its key column '{name}' is null in {nulls} of its rows")));
+        }
+    }
+    Ok(())
+}
+
+async fn describe_repeats(segment: &StoredSegment, schema: &TableSchema, repeated: &RowSet) -> Result<String> {
+    let rows: Vec<_> = repeated.iter().take(EXAMPLE_KEYS).collect();
+    let columns = segment.take(&rows, schema.key()).await?;
+    let key = |row| {
+        let values = columns.iter().map(|column| array_value_to_string(column, row)).collect::<Result<Vec<_>, _>>()?;
+        Ok::<_, Error>(format!("({})", values.join(", ").chars().take(100).collect::<String>()))
+    };
+    let mut examples = (0..rows.len()).map(key).collect::<Result<Vec<_>>>()?;
+    examples.dedup();
+    let hint = "set repeated_keys to keep_first or keep_last to keep that row of each key and delete the others";
+    Ok(format!("{} of its rows repeat a key, such as {}; {hint}", repeated.count(), examples.join(", ")))
+}
+
+async fn stored_shards(dataset: &Dataset) -> Result<Vec<Uuid>> {
+    let folders = dataset.store().folders(&dataset.mem_wal_root()).await?;
+    let mut ids: Vec<_> = folders.iter().filter_map(|folder| folder.filename()?.parse().ok()).collect();
+    ids.sort();
+    Ok(ids)
+}
+
+/// Merges what other writers left in their shards, and then starts to serve.
+///
+/// Lance leaves routing to its caller, so even a shard with one of our ids may hold any key. Each is
+/// merged on its own, since two may hold the same one.
+async fn drain(dataset: Arc<Dataset>, settings: shard::Settings, runtimes: &Runtimes) -> Result<()> {
+    let mut head = Head::settle(dataset.clone(), None).await?;
+    for id in stored_shards(&dataset).await? {
+        let shard =
+            Shard::open(head.dataset(), head.schema.clone(), id, settings.without_maintenance(), runtimes.clone());
+        let shard = shard.await?;
+        shard.flush().await?;
+        merge(&mut head, &Source::all(&shard, false), &Progress::default()).await?;
+        shard.retire(head.dataset().merged_generation(id)).await?;
+        shard.collect_garbage().await?;
+        shard.close().await?;
+    }
+    let serve = |head: &Head| Some(Settings { state: State::Served, ..head.settings().clone() });
+    head.commit_anywhere(|head| Edit { settings: serve(head), ..Edit::default() }).await.map(drop)
+}

@@ -1,0 +1,143 @@
+//! Removes the base table's old versions, and the files that no version that stays refers to.
+//!
+//! Files are listed first and judged afterwards, with the turn to commit held. Any job of this node
+//! that wrote a listed file has ended by then, so one that no version names is an orphan. A job of
+//! a node that has yet to learn that it is fenced is stopped by the commit that precedes the sweep.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::time::Duration;
+
+use chrono::Utc;
+use object_store::ObjectMeta;
+
+use super::Progress;
+use super::base::Base;
+use super::ledger::{self, Entry, Ledger};
+use crate::error::Result;
+use crate::format::dataset::layout::{DATA, DELETIONS, INDEXES, KEY_INDEXES, TRANSACTIONS};
+use crate::format::dataset::{Dataset, Edit, Settings, Version, list_versions};
+
+/// Another program may take this long between writing a file and committing it. It is Lance's own figure.
+const FOREIGN_GRACE: Duration = Duration::from_secs(7 * 24 * 3600);
+
+type Listing = HashMap<Entry, Vec<ObjectMeta>>;
+
+#[derive(Default)]
+pub(super) struct Cleaner {
+    ledger: Ledger,
+}
+
+/// What is to go.
+#[derive(Default)]
+struct Verdict {
+    versions: Vec<Version>,
+    entries: Vec<Entry>,
+    has_own_orphans: bool,
+}
+
+impl Cleaner {
+    /// Must not run beside a compaction or an index build of this node.
+    pub async fn run(&mut self, base: &Base, older_than: Option<Duration>, progress: &Progress) -> Result<()> {
+        let first = base.latest().await?.dataset().clone();
+        let (store, root) = (first.store(), first.root());
+        let mut listing = list_files(&first).await?;
+        let mut versions = list_versions(store, root).await?;
+        versions.retain(|version| version.number <= first.version());
+        self.ledger.read(&first, versions.iter().map(|version| version.number).collect()).await?;
+        let spares_foreign = first.has_detached_versions().await?;
+
+        let mut turn = base.turn().await?;
+        let head = turn.head().clone();
+        self.ledger.read(&first, (first.version() + 1..=head.dataset().version()).collect()).await?;
+        let retention = older_than.or(head.settings().retention);
+        let pinned = base.shards.pinned_versions();
+        let mut verdict = self.judge(head.dataset(), &listing, &versions, retention, &pinned, spares_foreign).await?;
+        if verdict.has_own_orphans {
+            let settings = Settings { swept_at: head.dataset().version(), ..head.settings().clone() };
+            if !turn.commit(&head, &Edit { settings: Some(settings), ..Edit::default() }).await? {
+                // The commit that won may name them. The next cleanup will know.
+                verdict.entries.retain(|entry| self.ledger.last_use(entry).is_some());
+            }
+        }
+        drop(turn);
+
+        // Manifests go first, so that no version is left with part of its files.
+        let (count, bytes) = (verdict.versions.len() as u64, first.remove_versions(verdict.versions).await?);
+        progress.add(|report| {
+            report.versions_removed += count;
+            report.bytes_removed += bytes;
+        });
+        let objects = verdict.entries.iter().filter_map(|entry| listing.remove(entry)).flatten().collect();
+        let bytes = store.delete(objects).await?;
+        progress.add(|report| report.bytes_removed += bytes);
+        for entry in &verdict.entries {
+            self.ledger.forget(entry);
+            if [INDEXES, KEY_INDEXES].contains(&entry.kind.as_str()) && store.local_path(root).is_some() {
+                store.delete_folder(&root.clone().join(&*entry.kind).join(&*entry.name)).await?;
+            }
+        }
+        let gone: HashSet<_> = verdict.entries.into_iter().collect();
+        if !gone.is_empty() {
+            store.cache().forget(|path| Entry::of(root, path).is_some_and(|entry| gone.contains(&entry)));
+        }
+        Ok(())
+    }
+
+    async fn judge(
+        &self,
+        head: &Dataset,
+        listing: &Listing,
+        versions: &[Version],
+        retention: Option<Duration>,
+        pinned: &[u64],
+        spares_foreign: bool,
+    ) -> Result<Verdict> {
+        // A version's age counts from when the next one replaced it, since until then readers could open it.
+        let is_expired = |pair: &&[Version]| retention.is_some_and(|retention| is_older(&pair[1].object, retention));
+        let (expired, kept) = versions.split_at(versions.windows(2).take_while(is_expired).count());
+        let oldest_kept = kept.first().map_or(0, |version| version.number);
+
+        let mut held: BTreeSet<_> = head.referenced_versions().await?;
+        held.retain(|&version| version < oldest_kept);
+        held.extend(pinned);
+        let mut in_use: HashSet<_> = ledger::entries(head).into_iter().collect();
+        for &number in &held {
+            let Some(version) = head.at(number).await? else { continue };
+            let is_read = pinned.contains(&number);
+            in_use.extend(ledger::entries(&version).into_iter().filter(|entry| is_read || entry.kind != KEY_INDEXES));
+        }
+
+        let mut verdict = Verdict::default();
+        verdict.versions.extend(expired.iter().filter(|version| !held.contains(&version.number)).cloned());
+        for (entry, objects) in listing.iter().filter(|(entry, _)| !in_use.contains(entry)) {
+            let goes = match self.ledger.last_use(entry) {
+                // Only Pennon reads key indexes, and it reads no old version.
+                Some(last_use) => last_use < oldest_kept || entry.kind == KEY_INDEXES,
+                None if entry.is_ours() => {
+                    verdict.has_own_orphans = true;
+                    true
+                }
+                None => !spares_foreign && objects.iter().all(|object| is_older(object, FOREIGN_GRACE)),
+            };
+            verdict.entries.extend(goes.then(|| entry.clone()));
+        }
+        Ok(verdict)
+    }
+}
+
+/// An age of zero holds even if the store's clock is ahead of ours.
+fn is_older(object: &ObjectMeta, age: Duration) -> bool {
+    (Utc::now() - object.last_modified).to_std().unwrap_or_default() >= age
+}
+
+async fn list_files(dataset: &Dataset) -> Result<Listing> {
+    let (root, mut listing) = (dataset.root(), Listing::new());
+    for kind in [DATA, DELETIONS, INDEXES, KEY_INDEXES, TRANSACTIONS] {
+        for object in dataset.store().list(&root.clone().join(kind)).await? {
+            if let Some(entry) = Entry::of(root, &object.location) {
+                listing.entry(entry).or_default().push(object);
+            }
+        }
+    }
+    Ok(listing)
+}

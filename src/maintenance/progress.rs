@@ -1,0 +1,35 @@
+//! What a job is doing, and what it has done.
+
+use tokio::sync::watch;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Report {
+    pub rows_flushed: u64,
+    pub rows_merged: u64,
+    pub rows_rewritten: u64,
+    pub rows_checked: u64,
+    pub bytes_written: u64,
+    pub bytes_removed: u64,
+    pub bytes_checked: u64,
+    pub versions_removed: u64,
+    pub problems: Vec<String>,
+}
+
+/// A job goes on whether or not anyone watches.
+#[derive(Debug, Clone, Default)]
+pub struct Progress(watch::Sender<(String, Report)>);
+
+impl Progress {
+    pub fn new() -> (Self, watch::Receiver<(String, Report)>) {
+        let (sender, receiver) = watch::channel(Default::default());
+        (Self(sender), receiver)
+    }
+
+    pub fn stage(&self, stage: &str) {
+        self.0.send_modify(|state| state.0 = stage.into());
+    }
+
+    pub fn add(&self, change: impl FnOnce(&mut Report)) {
+        self.0.send_modify(|state| change(&mut state.1));
+    }
+}

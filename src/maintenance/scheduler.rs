@@ -1,0 +1,245 @@
+//! Decides when a table's jobs run, and runs those that users ask for.
+
+use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::sync::{Mutex, Notify};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::base::Base;
+use super::cleanup::Cleaner;
+use super::compaction::{self, Effort};
+use super::{Progress, disk_use, indexes, verify};
+use crate::error::{Error, Result};
+use crate::format::dataset::{Edit, Settings};
+use crate::runtime::Runtimes;
+use crate::shard::ShardSet;
+
+/// A generation waits until its oldest row is this old, so that one commit takes several.
+const MERGE_AGE: Duration = Duration::from_secs(10);
+/// How often to probe for another program's commit, which takes two HEAD requests.
+const PROBE_EVERY: Duration = Duration::from_secs(2);
+/// How often to list the versions, for the commits that a probe can miss.
+const LIST_EVERY: Duration = Duration::from_secs(30);
+/// Cleanup lists the whole table. It runs at its retention's pace, within these bounds.
+const CLEAN_EVERY: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(3600));
+const FIRST_CLEANUP: Duration = Duration::from_secs(60);
+/// The pause after a failure doubles from the first of these to the second.
+const BACK_OFF: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(60));
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Duty {
+    Merge,
+    Compact,
+    Clean,
+}
+
+/// Looks after one table until it is stopped.
+pub struct Maintainer {
+    base: Base,
+    /// Held by the long job that is running.
+    long_lane: Mutex<Cleaner>,
+    new_version: Notify,
+    errors: parking_lot::Mutex<BTreeMap<Duty, Error>>,
+    stopping: CancellationToken,
+    running: TaskTracker,
+}
+
+impl Maintainer {
+    pub fn start(shards: Arc<ShardSet>, runtimes: Runtimes) -> Arc<Self> {
+        let this = Arc::new(Self {
+            base: Base::new(shards),
+            long_lane: Mutex::default(),
+            new_version: Notify::new(),
+            errors: Default::default(),
+            stopping: CancellationToken::new(),
+            running: TaskTracker::new(),
+        });
+        if this.base.shards.settings().maintain {
+            let (merger, compactor, cleaner) = (this.clone(), this.clone(), this.clone());
+            runtimes.background.spawn(async move { merger.job(merger.keep_merging()).await });
+            runtimes.background.spawn(async move { compactor.job(compactor.keep_compacting()).await });
+            runtimes.background.spawn(async move { cleaner.job(cleaner.keep_cleaning()).await });
+        }
+        this
+    }
+
+    /// Stops every job where it is, which leaves no more behind than a crash would.
+    pub async fn stop(&self) {
+        self.stopping.cancel();
+        self.running.close();
+        self.running.wait().await;
+    }
+
+    /// Why background work is failing, if it is. It is tried again, with growing pauses.
+    pub fn last_error(&self) -> Option<Error> {
+        self.errors.lock().values().next().cloned()
+    }
+
+    /// Merges all generations into the base table, and leaves no row of that outside an index.
+    pub async fn compact(&self, progress: &Progress) -> Result<()> {
+        self.job(async {
+            self.merge(progress).await?;
+            if !indexes::behind(&self.base.latest().await?).is_empty() {
+                let _lane = self.long_lane.lock().await;
+                indexes::catch_up(&self.base, progress).await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Merges, compacts in full, and cleans up. `older_than` overrides the table's retention this once, and
+    /// `retention` replaces it.
+    pub async fn optimize(
+        &self,
+        older_than: Option<Duration>,
+        retention: Option<Duration>,
+        progress: &Progress,
+    ) -> Result<()> {
+        self.job(async {
+            let mut turn = self.base.turn().await?;
+            if retention.is_some() && retention != turn.head().settings().retention {
+                let settings = |old: &Settings| Some(Settings { retention, ..old.clone() });
+                turn.commit_anywhere(|head| Edit { settings: settings(head.settings()), ..Edit::default() }).await?;
+            }
+            drop(turn);
+            self.merge(progress).await?;
+            self.compact_base(Effort::Full, progress).await?;
+            self.clean(older_than, progress).await
+        })
+        .await
+    }
+
+    /// Adds what it finds wrong to the report's problems.
+    pub async fn verify(&self, progress: &Progress) -> Result<()> {
+        self.job(async {
+            let _lane = self.long_lane.lock().await;
+            verify::run(&self.base, progress).await
+        })
+        .await
+    }
+
+    /// The bytes in the store, by kind.
+    pub async fn disk_use(&self) -> Result<BTreeMap<&'static str, u64>> {
+        disk_use::measure(self.base.shards.base().dataset()).await
+    }
+
+    async fn job(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        let _running = self.running.token();
+        let outcome = self.stopping.run_until_cancelled(Box::pin(work)).await;
+        outcome.unwrap_or_else(|| Err(Error::Unavailable("the table is closed".into())))
+    }
+
+    async fn merge(&self, progress: &Progress) -> Result<()> {
+        progress.stage("merging generations");
+        Box::pin(self.base.merge(progress)).await?;
+        self.new_version.notify_one();
+        self.collect_shards(progress).await
+    }
+
+    async fn collect_shards(&self, progress: &Progress) -> Result<()> {
+        for shard in self.base.shards.shards() {
+            let bytes = shard.collect_garbage().await?;
+            progress.add(|report| report.bytes_removed += bytes);
+        }
+        Ok(())
+    }
+
+    /// Compaction indexes the rows that it rewrites, so only what it leaves is indexed afterwards.
+    async fn compact_base(&self, effort: Effort, progress: &Progress) -> Result<()> {
+        let _lane = self.long_lane.lock().await;
+        let compacted = Box::pin(compaction::run(&self.base, effort, progress)).await;
+        compacted.and(Box::pin(indexes::catch_up(&self.base, progress)).await)
+    }
+
+    async fn clean(&self, older_than: Option<Duration>, progress: &Progress) -> Result<()> {
+        let mut cleaner = self.long_lane.lock().await;
+        progress.stage("cleaning up");
+        Box::pin(cleaner.run(&self.base, older_than, progress)).await?;
+        self.collect_shards(progress).await
+    }
+
+    async fn keep_merging(&self) -> Result<()> {
+        let shards = &self.base.shards;
+        let (mut list_at, mut has_garbage) = (Instant::now(), true);
+        loop {
+            let reshaped = shards.reshaped();
+            let is_time_to_list = Instant::now() >= list_at;
+            let is_due = self.is_merge_due();
+            self.until_done(Duty::Merge, || async {
+                if is_due {
+                    self.merge(&Progress::default()).await?;
+                } else if is_time_to_list || !shards.base().dataset().seems_latest().await? {
+                    let served = shards.base().dataset().version();
+                    if self.base.latest().await?.dataset().version() != served {
+                        self.new_version.notify_one();
+                    }
+                }
+                // A read may have held on to a generation when its merge was done.
+                if is_time_to_list && has_garbage {
+                    self.collect_shards(&Progress::default()).await?;
+                }
+                Ok(())
+            })
+            .await;
+            has_garbage = is_due || has_garbage && !is_time_to_list;
+            if is_time_to_list {
+                list_at = Instant::now() + LIST_EVERY;
+            }
+            let _ = timeout(PROBE_EVERY, reshaped).await;
+        }
+    }
+
+    /// Half the backlog that a shard allows leaves it room to flush while the merge runs.
+    fn is_merge_due(&self) -> bool {
+        let shards = &self.base.shards;
+        shards.shards().iter().map(|shard| shard.generations()).any(|generations| {
+            generations.first().is_some_and(|oldest| oldest.since.elapsed() >= MERGE_AGE)
+                || generations.len() >= shards.settings().unmerged_generations.div_ceil(2)
+        })
+    }
+
+    async fn keep_compacting(&self) -> Result<()> {
+        let progress = Progress::default();
+        loop {
+            self.until_done(Duty::Compact, || self.compact_base(Effort::Due, &progress)).await;
+            self.new_version.notified().await;
+        }
+    }
+
+    async fn keep_cleaning(&self) -> Result<()> {
+        let (progress, mut cleaned) = (Progress::default(), None::<Instant>);
+        sleep(FIRST_CLEANUP).await;
+        loop {
+            let retention = self.base.shards.base().dataset().settings().and_then(|settings| settings.retention);
+            let period = retention.unwrap_or(Duration::MAX).clamp(CLEAN_EVERY.0, CLEAN_EVERY.1);
+            if cleaned.is_none_or(|cleaned| cleaned.elapsed() >= period) {
+                self.until_done(Duty::Clean, || self.clean(None, &progress)).await;
+                cleaned = Some(Instant::now());
+            }
+            sleep(CLEAN_EVERY.0).await;
+        }
+    }
+
+    async fn until_done<F: Future<Output = Result<()>>>(&self, duty: Duty, attempt: impl Fn() -> F) {
+        let mut pause = BACK_OFF.0;
+        loop {
+            let outcome = AssertUnwindSafe(attempt()).catch_unwind().await;
+            let Err(error) = outcome.unwrap_or_else(|_| Err(Error::internal("a maintenance job panicked"))) else {
+                break;
+            };
+            let table = self.base.shards.base().dataset().root().to_string();
+            tracing::warn!("maintenance of {table} failed, and is tried again in {pause:?}: {error}");
+            self.errors.lock().insert(duty, error);
+            sleep(pause).await;
+            pause = BACK_OFF.1.min(2 * pause);
+        }
+        self.errors.lock().remove(&duty);
+    }
+}
