@@ -57,10 +57,14 @@ impl Error {
         match self {
             Self::Address(_) => tonic::Code::InvalidArgument,
             Self::Connect { .. } => tonic::Code::Unavailable,
-            // A status that the node sent has no cause. One with a cause is a broken connection.
-            Self::Status(status) if std::error::Error::source(status.as_ref()).is_some() => tonic::Code::Unavailable,
-            Self::Status(status) => status.code(),
+            Self::Status(status) => code_of(status),
             Self::Arrow(_) => tonic::Code::Internal,
         }
     }
+}
+
+/// A status's code, except that a broken connection is `Unavailable` whatever tonic makes of it.
+pub fn code_of(status: &tonic::Status) -> tonic::Code {
+    // A status that the node sent has no cause.
+    if std::error::Error::source(status).is_some() { tonic::Code::Unavailable } else { status.code() }
 }

@@ -1,1 +1,168 @@
-//! STUB
+//! The command line: `serve` runs a node, and the other commands are clients of one.
+
+mod create;
+mod demo;
+mod exit;
+mod input;
+mod jobs;
+mod output;
+mod read;
+mod serve;
+mod status;
+mod tables;
+mod write;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use arrow::array::RecordBatch;
+use clap::Parser;
+use pennon_client::proto::OpenTableRequest;
+use pennon_client::{Client, decode_schema};
+
+use crate::schema::TableSchema;
+use jobs::Job;
+use output::Output;
+
+const DEFAULT_ADDRESS: &str = "127.0.0.1:7433";
+
+const AFTER_HELP: &str = "\
+Examples:
+  pennon serve --store ./pennon-data
+  pennon create docs --like rows.parquet --key id --vector vector:cosine --text text
+  pennon upsert docs rows.parquet
+  pennon search docs --text 'brown fox' --where 'rank < 10'
+
+Exit codes:
+  0  done
+  1  damaged data, or another failure
+  2  bad input: fix the command or the file
+  3  the node is down or busy: try again";
+
+/// A write node for Lance tables: streamed upserts that are durable and searchable at once
+#[derive(Parser)]
+#[command(name = "pennon", version, after_help = AFTER_HELP)]
+struct Arguments {
+    /// The node that client commands talk to
+    #[arg(long, global = true, env = "PENNON_SERVER", value_name = "HOST:PORT", default_value = DEFAULT_ADDRESS, help_heading = "Client options")]
+    server: String,
+    /// Print JSON, an object on each line
+    #[arg(long, global = true, help_heading = "Client options")]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Run a node
+    Serve(serve::Serve),
+    /// Stream rows into a temporary table, search them, kill the node, and check that none is lost
+    Demo,
+    #[command(flatten)]
+    Client(Box<ClientCommand>),
+}
+
+#[derive(clap::Subcommand)]
+enum ClientCommand {
+    /// Create a table with the columns of a file
+    Create(create::Create),
+    /// Start serving a Lance table that is already in the store
+    Adopt(tables::Adopt),
+    /// Insert rows from files, replacing those with the same key
+    Upsert(write::Upsert),
+    /// Delete rows by key
+    Delete(write::Delete),
+    /// Print rows by key
+    Get(read::Get),
+    /// Print the best rows for a vector, some words, or both
+    Search(read::Search),
+    /// Print the rows that match a filter
+    Scan(read::Scan),
+    /// Count the rows that match a filter
+    Count(read::Count),
+    /// List the tables, or describe one
+    Tables(tables::Tables),
+    /// Show the node's memory, and where each table's rows are
+    Status(status::Status),
+    /// Write the memtables out as generations
+    Flush(jobs::Target),
+    /// Flush, then merge the generations into the base table, where stock Lance sees them
+    Compact(jobs::Target),
+    /// Compact, then rewrite small fragments and indexes, and prune old versions
+    Optimize(jobs::Optimize),
+    /// Check checksums, key uniqueness and index coverage. Changes nothing
+    Verify(jobs::Target),
+    /// Delete a table
+    Drop(tables::DropTable),
+}
+
+pub fn main() -> ExitCode {
+    let Arguments { server, json, command } = Arguments::parse();
+    let is_client = matches!(command, Command::Client(_));
+    let runtime = tokio::runtime::Runtime::new().expect("the process can start threads");
+    let outcome = runtime.block_on(async {
+        let out = Output::new(json);
+        match command {
+            Command::Serve(serve) => serve.run().await,
+            Command::Demo => demo::run(out).await,
+            Command::Client(command) => {
+                command.run(&mut Session { client: Client::connect(&server).await?, out }).await
+            }
+        }
+    });
+    // A thread may still be waiting for standard input.
+    runtime.shutdown_background();
+    outcome.map_or_else(|error| exit::report(&error, is_client), |()| ExitCode::SUCCESS)
+}
+
+/// What a client command works with.
+struct Session {
+    client: Client,
+    out: Output,
+}
+
+impl Session {
+    async fn schema(&self, table: &str) -> Result<Arc<TableSchema>> {
+        let request = OpenTableRequest { table: table.to_owned(), ..Default::default() };
+        let info = self.client.stub().open_table(request).await?.into_inner();
+        Ok(Arc::new(TableSchema::described(decode_schema(&info.schema)?.as_ref(), &info.key)?))
+    }
+
+    async fn keys(&self, table: &str, keys: &[String]) -> Result<RecordBatch> {
+        let schema = self.schema(table).await?;
+        input::parse_keys(&schema.project(schema.key()), keys)
+    }
+}
+
+impl ClientCommand {
+    async fn run(self, session: &mut Session) -> Result<()> {
+        match self {
+            Self::Create(command) => command.run(session).await,
+            Self::Adopt(command) => command.run(session).await,
+            Self::Upsert(command) => command.run(session).await,
+            Self::Delete(command) => command.run(session).await,
+            Self::Get(command) => command.run(session).await,
+            Self::Search(command) => command.run(session).await,
+            Self::Scan(command) => command.run(session).await,
+            Self::Count(command) => command.run(session).await,
+            Self::Tables(command) => command.run(session).await,
+            Self::Status(command) => command.run(session).await,
+            Self::Flush(target) => target.run(Job::Flush, session).await,
+            Self::Compact(target) => target.run(Job::Compact, session).await,
+            Self::Optimize(command) => command.run(session).await,
+            Self::Verify(target) => target.run(Job::Verify, session).await,
+            Self::Drop(command) => command.run(session).await,
+        }
+    }
+}
+
+/// Seconds, or a number and a unit.
+fn duration(text: &str) -> Result<Duration> {
+    let units = [("ms", 0.001), ("s", 1.0), ("m", 60.0), ("h", 3600.0), ("d", 86_400.0), ("w", 604_800.0), ("", 1.0)];
+    let parse = |(unit, seconds)| Some(text.strip_suffix(unit)?.trim().parse::<f64>().ok()? * seconds);
+    let seconds = units.into_iter().find_map(parse).and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.context("expected a time such as 0, 90s, 30m, 12h or 7d")
+}

@@ -52,6 +52,13 @@ impl TableSchema {
         Ok(schema)
     }
 
+    /// A table as a node describes it to a client, for checking rows before they are sent.
+    pub fn described(columns: &Schema, key: &[String]) -> Result<Self> {
+        let mut schema = Self::new(LanceSchema::try_from(columns)?, Vec::new());
+        schema.key = key.iter().map(|name| schema.column(name)).collect::<Result<_>>()?;
+        Ok(schema)
+    }
+
     fn add_index(&mut self, column_name: &str, kind: &IndexKind) -> Result<()> {
         let column = self.column(column_name)?;
         let same_kind = |index: &IndexSpec| std::mem::discriminant(&index.kind) == std::mem::discriminant(kind);

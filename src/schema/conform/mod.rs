@@ -31,16 +31,21 @@ const MAX_BATCH_BYTES: usize = 1 << 30;
 #[derive(Debug, Default)]
 pub struct Misfit {
     /// A dotted path. Empty if the reason names the column itself, or is about the whole batch.
-    pub column: String,
+    column: String,
     /// Counted from 0.
-    pub row: Option<usize>,
-    pub reason: String,
+    row: Option<usize>,
+    reason: String,
     past_limit: bool,
 }
 
 type Fit<T = ArrayRef> = std::result::Result<T, Misfit>;
 
 impl Misfit {
+    /// For a caller that names the row in its own way.
+    pub fn without_row(self) -> Self {
+        Self { row: None, ..self }
+    }
+
     fn new(reason: impl Display) -> Self {
         Self { reason: reason.to_string(), ..Self::default() }
     }

@@ -1,0 +1,136 @@
+//! `pennon create`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail, ensure};
+use arrow::datatypes::{DataType, Field, Schema};
+use pennon_client::encode_schema;
+use pennon_client::proto::index::Kind;
+use pennon_client::proto::{BTreeIndex, CreateTableRequest, Index, TextIndex, VectorIndex};
+
+use super::input::{self, Input, Sampled};
+use super::output::note;
+use super::{Session, tables};
+
+/// A shorter list of floats may be a point on a map, and must not lose its precision.
+const MIN_EVIDENT_WIDTH: usize = 8;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  pennon create docs --like rows.parquet --key id --vector vector:cosine --text text --btree rank
+  pennon create chunks --like rows.csv --key source,chunk --shards 4 --text body:language=French
+
+The table starts empty. Load the file with `pennon upsert`.")]
+pub struct Create {
+    table: String,
+    /// Take the columns from this Parquet, Arrow, JSON Lines or CSV file. `-` is standard input
+    #[arg(long, value_name = "FILE")]
+    like: PathBuf,
+    /// The columns that identify a row. A table with no key is append-only
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    key: Vec<String>,
+    /// How many shards take writes in parallel [default: 1]
+    #[arg(long, value_name = "N")]
+    shards: Option<u32>,
+    /// The key column that picks a row's shard [default: the first]
+    #[arg(long, value_name = "COLUMN")]
+    shard_by: Option<String>,
+    /// Index a vector column, for the metric l2 (the default), cosine or dot
+    #[arg(long, value_name = "COLUMN[:METRIC]", value_parser = vector_index)]
+    vector: Vec<Index>,
+    /// Index a column's words. The options are those of Lance's tokenizer, such as stem=false
+    #[arg(long, value_name = "COLUMN[:OPTION=VALUE,..]", value_parser = text_index)]
+    text: Vec<Index>,
+    /// Index a column for filters
+    #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
+    btree: Vec<String>,
+}
+
+impl Create {
+    pub async fn run(self, session: &mut Session) -> Result<()> {
+        let btrees = self.btree.into_iter().map(|column| Index { column, kind: Some(Kind::Btree(BTreeIndex {})) });
+        let indexes: Vec<_> = self.vector.into_iter().chain(self.text).chain(btrees).collect();
+        let indexed: Vec<_> = indexes.iter().map(|index| index.column.clone()).collect();
+        let fields = Input::open(&self.like)
+            .and_then(|file| file.sample(&self.key, &indexed))
+            .and_then(|columns| columns.into_iter().map(|column| field(column, &indexes)).collect::<Result<Vec<_>>>())
+            .with_context(|| input::name(&self.like))?;
+        let request = CreateTableRequest {
+            table: self.table,
+            schema: encode_schema(&Schema::new(fields))?,
+            key: self.key,
+            shards: self.shards,
+            shard_by: self.shard_by.unwrap_or_default(),
+            indexes,
+        };
+        let info = session.client.stub().create_table(request).await?.into_inner();
+        if info.key.is_empty() {
+            note("With no --key, the table is append-only: its rows cannot be replaced or deleted.");
+        }
+        tables::describe(&info, &mut session.out)
+    }
+}
+
+/// Makes vectors of the lists that are indexed as such, or evidently are.
+fn field(Sampled { field, width }: Sampled, indexes: &[Index]) -> Result<Field> {
+    let asked =
+        indexes.iter().any(|index| index.column == *field.name() && matches!(index.kind, Some(Kind::Vector(_))));
+    let item = match field.data_type() {
+        DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => item.data_type(),
+        // A column with no values yet would be useless as such.
+        DataType::Null => return Ok(field.with_data_type(DataType::Utf8)),
+        _ => return Ok(field),
+    };
+    let width = width.filter(|&width| width > 0);
+    ensure!(
+        width.is_some() || !asked,
+        "column '{}' cannot be a vector: its lists are empty or differ in length",
+        field.name()
+    );
+    let named_so = ["vec", "emb"].iter().any(|word| field.name().to_lowercase().contains(word));
+    let evident = |width| item.is_floating() && (width >= MIN_EVIDENT_WIDTH || named_so);
+    Ok(match width.filter(|&width| asked && item.is_numeric() || evident(width)) {
+        Some(width) => {
+            let item = if *item == DataType::Float16 { DataType::Float16 } else { DataType::Float32 };
+            field.with_data_type(DataType::new_fixed_size_list(item, width.try_into()?, true))
+        }
+        None => field,
+    })
+}
+
+fn vector_index(text: &str) -> Result<Index> {
+    let (column, metric) = text.rsplit_once(':').unwrap_or((text, "l2"));
+    let metric = metric.parse::<crate::schema::Metric>()?.to_string();
+    Ok(Index { column: column.to_owned(), kind: Some(Kind::Vector(VectorIndex { metric })) })
+}
+
+fn text_index(text: &str) -> Result<Index> {
+    let (column, options) = text.rsplit_once(':').unwrap_or((text, ""));
+    let mut index = TextIndex::default();
+    for option in options.split(',').filter(|option| !option.is_empty()) {
+        let (name, value) =
+            option.split_once('=').with_context(|| format!("expected OPTION=VALUE, found '{option}'"))?;
+        let flag = || value.parse().map(Some).with_context(|| format!("{name} is true or false"));
+        let number = || value.parse().map(Some).with_context(|| format!("{name} is a number"));
+        match name {
+            "base_tokenizer" => index.base_tokenizer = Some(value.to_owned()),
+            "language" => index.language = Some(value.to_owned()),
+            "with_position" => index.with_position = flag()?,
+            "max_token_length" => index.max_token_length = number()?,
+            "lower_case" => index.lower_case = flag()?,
+            "stem" => index.stem = flag()?,
+            "remove_stop_words" => index.remove_stop_words = flag()?,
+            "custom_stop_words" => index.custom_stop_words.extend(value.split_whitespace().map(str::to_owned)),
+            "ascii_folding" => index.ascii_folding = flag()?,
+            "min_ngram_length" => index.min_ngram_length = number()?,
+            "max_ngram_length" => index.max_ngram_length = number()?,
+            "prefix_only" => index.prefix_only = flag()?,
+            _ => bail!(
+                "there is no option '{name}'; there are base_tokenizer, language, with_position, max_token_length, \
+                 lower_case, stem, remove_stop_words, custom_stop_words, ascii_folding, min_ngram_length, \
+                 max_ngram_length and prefix_only"
+            ),
+        }
+    }
+    Ok(Index { column: column.to_owned(), kind: Some(Kind::Text(index)) })
+}

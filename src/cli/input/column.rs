@@ -1,0 +1,312 @@
+//! Builds a column from text, by the table's type.
+//!
+//! Values are built in the widest type of their kind. `schema` then narrows them, as it does for any client.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use arrow::array::timezone::Tz;
+use arrow::array::{
+    ArrayRef, AsArray, BinaryBuilder, BooleanBuilder, Decimal256Builder, Float64Builder, Int64Builder, ListArray,
+    NullBufferBuilder, RecordBatch, StringBuilder, StructArray, UInt64Builder,
+};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::{DECIMAL256_MAX_PRECISION, DataType, Field, Fields, Float64Type, Schema, TimeUnit};
+
+use super::guess::Guess;
+use super::literal::{Literal, Token};
+use super::{Spelling, csv, dates, find_name, numbers, quoted};
+use crate::schema::unknown_column;
+
+/// What exports write for a missing value. In a string column, these are text like any other.
+pub const NULL_WORDS: [&str; 8] = ["", "NULL", "null", "None", "NA", "N/A", "#N/A", "\\N"];
+
+pub enum Column {
+    Text(StringBuilder),
+    Json(StringBuilder),
+    Binary(BinaryBuilder),
+    Boolean(BooleanBuilder),
+    Signed(Int64Builder),
+    Unsigned(UInt64Builder),
+    Float(Float64Builder),
+    Decimal(Decimal256Builder, i8),
+    /// In micro- or nanoseconds, as the type says.
+    Temporal(Int64Builder, DataType, Option<Tz>),
+    List(List),
+    /// A list of pairs, which may also be written as an object.
+    Map(List),
+    Struct(Struct),
+}
+
+pub struct List {
+    items: Box<Column>,
+    lengths: Vec<usize>,
+    nulls: NullBufferBuilder,
+}
+
+pub struct Struct {
+    fields: Fields,
+    columns: Vec<Column>,
+    nulls: NullBufferBuilder,
+    /// Which fields the object in hand has given.
+    given: Vec<bool>,
+}
+
+impl Column {
+    pub fn new(field: &Field) -> Self {
+        use DataType::*;
+        let list = |item| self::List {
+            items: Box::new(Self::new(item)),
+            lengths: Vec::new(),
+            nulls: NullBufferBuilder::new(0),
+        };
+        let fine = |unit: &TimeUnit| TimeUnit::Microsecond.max(*unit);
+        let temporal = |data_type, zone| Self::Temporal(Int64Builder::new(), data_type, zone);
+        match field.data_type() {
+            _ if lance_arrow::json::is_json_field(field) => Self::Json(StringBuilder::new()),
+            Dictionary(_, values) => Self::new(&Field::new("", values.as_ref().clone(), true)),
+            Binary | LargeBinary | FixedSizeBinary(_) => Self::Binary(BinaryBuilder::new()),
+            Boolean => Self::Boolean(BooleanBuilder::new()),
+            UInt64 => Self::Unsigned(UInt64Builder::new()),
+            integer if integer.is_integer() => Self::Signed(Int64Builder::new()),
+            float if float.is_floating() => Self::Float(Float64Builder::new()),
+            Decimal128(_, scale) | Decimal256(_, scale) => Self::Decimal(Decimal256Builder::new(), (*scale).max(0)),
+            Timestamp(unit, zone) => {
+                temporal(Timestamp(fine(unit), zone.clone()), zone.as_ref().and_then(|zone| zone.parse().ok()))
+            }
+            Date32 | Date64 => temporal(Timestamp(TimeUnit::Microsecond, None), None),
+            Time32(unit) | Time64(unit) => temporal(Time64(fine(unit)), None),
+            Duration(unit) => temporal(Duration(fine(unit)), None),
+            List(item) | LargeList(item) | FixedSizeList(item, _) => Self::List(list(item)),
+            Map(entries, _) => Self::Map(list(entries)),
+            Struct(fields) => Self::Struct(self::Struct {
+                columns: fields.iter().map(|field| Self::new(field)).collect(),
+                fields: fields.clone(),
+                nulls: NullBufferBuilder::new(0),
+                given: Vec::new(),
+            }),
+            _ => Self::Text(StringBuilder::new()),
+        }
+    }
+
+    pub fn push_null(&mut self) {
+        match self {
+            Self::Text(values) | Self::Json(values) => values.append_null(),
+            Self::Binary(values) => values.append_null(),
+            Self::Boolean(values) => values.append_null(),
+            Self::Signed(values) | Self::Temporal(values, ..) => values.append_null(),
+            Self::Unsigned(values) => values.append_null(),
+            Self::Float(values) => values.append_null(),
+            Self::Decimal(values, _) => values.append_null(),
+            Self::List(list) | Self::Map(list) => {
+                list.lengths.push(0);
+                list.nulls.append_null();
+            }
+            Self::Struct(record) => {
+                record.columns.iter_mut().for_each(Self::push_null);
+                record.nulls.append_null();
+            }
+        }
+    }
+
+    /// A CSV cell, a JSON string or an argument.
+    pub fn push_text(&mut self, written: &str, spelling: Spelling) -> Result<()> {
+        let text = written.trim();
+        match self {
+            Self::Text(values) => values.append_value(written),
+            _ if NULL_WORDS.contains(&text) => self.push_null(),
+            Self::Json(values) => values.append_value(text),
+            Self::Binary(values) => {
+                values.append_value(hex(text).with_context(|| format!("{} is not hexadecimal", quoted(text)))?)
+            }
+            Self::Boolean(values) => values.append_value(numbers::boolean(text)?),
+            Self::Signed(values) => values.append_value(spelling.integer(text)?),
+            Self::Unsigned(values) => values.append_value(spelling.integer(text)?),
+            Self::Float(values) => values.append_value(spelling.float(text)?),
+            Self::Decimal(values, scale) => values.append_value(spelling.scaled(text, *scale as usize)?),
+            Self::Temporal(values, data_type, zone) => {
+                let (time, unit) = match data_type {
+                    DataType::Time64(unit) => (dates::time_of_day(text)?, *unit),
+                    DataType::Duration(unit) => (dates::duration(text)?, *unit),
+                    DataType::Timestamp(unit, _) => (dates::timestamp(text, *zone, spelling.dates)?, *unit),
+                    _ => unreachable!("`new` makes no other temporal type"),
+                };
+                let ticks = match unit {
+                    TimeUnit::Nanosecond => time.num_nanoseconds(),
+                    _ => time.num_microseconds().filter(|_| time.subsec_nanos() % 1000 == 0),
+                };
+                values.append_value(ticks.with_context(|| format!("{} does not fit the column's unit", quoted(text)))?);
+            }
+            Self::List(_) | Self::Map(_) | Self::Struct(_) => {
+                ensure!(text.starts_with(['[', '{']), "expected {}, found {}", self.kind(), quoted(text));
+                let mut literal = Literal::new(text);
+                self.push_literal(&mut literal, spelling)?;
+                literal.end()?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn push_literal(&mut self, literal: &mut Literal, spelling: Spelling) -> Result<()> {
+        match (literal.token()?, self) {
+            (Token::Bare(number), Self::Float(values)) => values.append_value(Spelling::PLAIN.float(number)?),
+            (Token::Null, column) => column.push_null(),
+            (Token::String(text), column) => column.push_text(&text, spelling)?,
+            (Token::Bare(word), column) => {
+                ensure!(Guess::of_bare(word).is_some(), "expected {}, found {}", column.kind(), quoted(word));
+                column.push_text(word, Spelling::PLAIN)?;
+            }
+            (_, Self::Json(values)) => values.append_value(literal.raw()?),
+            (Token::List, Self::List(list) | Self::Map(list)) => {
+                list.lengths.push(literal.list(|item| list.items.push_literal(item, spelling))?);
+                list.nulls.append_non_null();
+            }
+            (Token::Object, Self::Map(list)) => {
+                let Self::Struct(pairs) = list.items.as_mut() else { unreachable!("a map's entries are structs") };
+                let before = pairs.nulls.len();
+                literal.object(|key, value| {
+                    pairs.nulls.append_non_null();
+                    pairs.columns[0].push_text(key, spelling)?;
+                    pairs.columns[1].push_literal(value, spelling)
+                })?;
+                list.lengths.push(pairs.nulls.len() - before);
+                list.nulls.append_non_null();
+            }
+            (Token::Object, Self::Struct(record)) => record.push(literal, spelling)?,
+            (_, column) => bail!("expected {}, found {}", column.kind(), quoted(literal.raw()?)),
+        }
+        Ok(())
+    }
+
+    fn kind(&self) -> &'static str {
+        match self {
+            Self::Text(_) | Self::Json(_) | Self::Binary(_) | Self::Temporal(..) => "a string",
+            Self::Boolean(_) => "true or false",
+            Self::Signed(_) | Self::Unsigned(_) | Self::Float(_) | Self::Decimal(..) => "a number",
+            Self::List(_) => "a list in [brackets]",
+            Self::Map(_) | Self::Struct(_) => "an object in {braces}",
+        }
+    }
+
+    pub fn finish(self) -> Result<ArrayRef> {
+        Ok(match self {
+            Self::Text(mut values) | Self::Json(mut values) => Arc::new(values.finish()),
+            Self::Binary(mut values) => Arc::new(values.finish()),
+            Self::Boolean(mut values) => Arc::new(values.finish()),
+            Self::Signed(mut values) => Arc::new(values.finish()),
+            Self::Unsigned(mut values) => Arc::new(values.finish()),
+            Self::Float(mut values) => Arc::new(values.finish()),
+            Self::Decimal(mut values, scale) => {
+                Arc::new(values.finish().with_precision_and_scale(DECIMAL256_MAX_PRECISION, scale)?)
+            }
+            Self::Temporal(mut values, data_type, _) => cast(&values.finish(), &data_type)?,
+            Self::List(mut list) | Self::Map(mut list) => {
+                let items = list.items.finish()?;
+                let item = Arc::new(Field::new_list_field(items.data_type().clone(), true));
+                Arc::new(ListArray::try_new(
+                    item,
+                    OffsetBuffer::from_lengths(list.lengths),
+                    items,
+                    list.nulls.finish(),
+                )?)
+            }
+            Self::Struct(mut record) => {
+                let names = record.fields.iter().map(|field| field.name());
+                let (schema, columns, _) = batch(names.zip(record.columns))?.into_parts();
+                Arc::new(StructArray::try_new(schema.fields().clone(), columns, record.nulls.finish())?)
+            }
+        })
+    }
+}
+
+impl Struct {
+    fn push(&mut self, object: &mut Literal, spelling: Spelling) -> Result<()> {
+        self.given.clear();
+        self.given.resize(self.fields.len(), false);
+        let mut next = 0;
+        object.object(|name, value| {
+            // Members mostly come in the table's order.
+            let position = match self.fields.get(next) {
+                Some(field) if field.name() == name => next,
+                _ => match self.fields.find(name) {
+                    Some((position, _)) => position,
+                    None => find_field(&self.fields, name)?,
+                },
+            };
+            next = position + 1;
+            ensure!(!std::mem::replace(&mut self.given[position], true), "column '{name}' is given twice");
+            self.columns[position].push_literal(value, spelling).with_context(|| format!("column '{name}'"))
+        })?;
+        self.columns
+            .iter_mut()
+            .zip(&self.given)
+            .filter(|(_, given)| !**given)
+            .for_each(|(column, _)| column.push_null());
+        self.nulls.append_non_null();
+        Ok(())
+    }
+}
+
+pub fn find_field(fields: &Fields, name: &str) -> Result<usize> {
+    let names: Vec<_> = fields.iter().map(|field| field.name()).collect();
+    find_name(&names, name).ok_or_else(|| anyhow!("{}", unknown_column(name, &Schema::new(fields.clone()))))
+}
+
+pub fn batch<'a>(columns: impl Iterator<Item = (&'a String, Column)>) -> Result<RecordBatch> {
+    let columns = columns.map(|(name, column)| Ok((name, column.finish()?, true)));
+    Ok(RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>>>()?)?)
+}
+
+fn hex(text: &str) -> Option<Vec<u8>> {
+    let digits = ["0x", "\\x"].iter().find_map(|prefix| text.strip_prefix(prefix)).unwrap_or(text);
+    let digit = |byte: &u8| (*byte as char).to_digit(16).map(|digit| digit as u8);
+    digits.as_bytes().chunks(2).map(|pair| Some(digit(&pair[0])? << 4 | digit(pair.get(1)?)?)).collect()
+}
+
+/// Keys from the command line. One of several columns is written as a row of CSV.
+pub fn parse_keys(key: &Schema, keys: &[String]) -> Result<RecordBatch> {
+    let names: Vec<_> = key.fields().iter().map(|field| field.name().as_str()).collect();
+    ensure!(!names.is_empty(), "the table has no key");
+    let mut columns: Vec<_> = key.fields().iter().map(|field| Column::new(field)).collect();
+    for written in keys {
+        let parts = match names.len() {
+            1 => vec![written.into()],
+            _ => csv::split(written, ',')?.into_iter().map(|cell| cell.text).collect::<Vec<std::borrow::Cow<str>>>(),
+        };
+        ensure!(
+            parts.len() == names.len(),
+            "{} is not a key of this table; write it as {}",
+            quoted(written),
+            names.join(",")
+        );
+        for ((column, part), name) in columns.iter_mut().zip(parts).zip(&names) {
+            column.push_text(&part, Spelling::default()).with_context(|| format!("key column '{name}'"))?;
+        }
+    }
+    batch(key.fields().iter().map(|field| field.name()).zip(columns))
+}
+
+/// A filter's parameter: a number, a Boolean, a list or a quoted string as in JSON, or else the text as it is.
+pub fn parse_parameter(text: &str) -> Result<ArrayRef> {
+    let as_literal = || {
+        serde_json::from_str::<serde::de::IgnoredAny>(text)?;
+        let mut guess = Guess::Unknown;
+        guess.see_literal(&mut Literal::new(text))?;
+        let mut column = Column::new(&guess.column("", false).field);
+        column.push_literal(&mut Literal::new(text), Spelling::PLAIN)?;
+        column.finish()
+    };
+    as_literal().or_else(|_| Ok(Arc::new(arrow::array::StringArray::from(vec![text]))))
+}
+
+/// With or without brackets.
+pub fn parse_vector(text: &str) -> Result<Vec<f32>> {
+    let mut column = Column::new(&Field::new_list("", Field::new_list_field(DataType::Float64, true), true));
+    let text = text.trim();
+    column.push_text(&if text.starts_with('[') { text.to_owned() } else { format!("[{text}]") }, Spelling::PLAIN)?;
+    let values = column.finish()?.as_list::<i32>().value(0);
+    let values =
+        values.as_primitive::<Float64Type>().iter().map(|value| Some(value? as f32).filter(|value| value.is_finite()));
+    values.collect::<Option<_>>().context("each value must be a finite number")
+}

@@ -1,0 +1,132 @@
+//! Guesses a column's type from its text: the narrowest that keeps every value as it was written.
+
+use anyhow::{Context, Result};
+use arrow::datatypes::{DataType, Field, TimeUnit};
+
+use super::column::NULL_WORDS;
+use super::dates::{Order, Written};
+use super::literal::{Literal, Token};
+use super::{Sampled, numbers, quoted};
+
+#[derive(PartialEq)]
+pub enum Guess {
+    Unknown,
+    Boolean,
+    Integer,
+    Float,
+    Date,
+    Timestamp,
+    ZonedTimestamp,
+    Text,
+    /// With the length that all have had, if they have.
+    List(Box<Guess>, Option<usize>),
+    Struct(Vec<(String, Guess)>),
+}
+
+impl Guess {
+    /// `None` unless `word` is a Boolean or a number, as a program writes them.
+    pub fn of_bare(word: &str) -> Option<Self> {
+        let digits = word.strip_prefix('-').unwrap_or(word);
+        if word.eq_ignore_ascii_case("true") || word.eq_ignore_ascii_case("false") {
+            Some(Self::Boolean)
+        } else if digits.bytes().all(|byte| byte.is_ascii_digit()) && !digits.is_empty() {
+            // 007 and ids of twenty digits would not come back as they were written.
+            Some(if word.parse::<i64>().is_ok_and(|value| value.to_string() == word) {
+                Self::Integer
+            } else {
+                Self::Text
+            })
+        } else {
+            word.parse::<f64>().ok().map(|_| Self::Float)
+        }
+    }
+
+    pub fn see_cell(&mut self, cell: &str) {
+        let cell = cell.trim();
+        if *self == Self::Text || NULL_WORDS.contains(&cell) {
+            return;
+        }
+        if cell.starts_with(['[', '{']) {
+            let mut literal = Literal::new(cell);
+            if self.see_literal(&mut literal).and_then(|()| literal.end()).is_err() {
+                *self = Self::Text;
+            }
+            return;
+        }
+        // Phone numbers have a plus or spaces, and would lose them.
+        let as_number = || (numbers::is_number(cell) && cell.contains([',', '.'])).then_some(Self::Float);
+        let as_date =
+            || match [Order::Dmy, Order::Mdy].into_iter().find_map(|order| Written::parse(cell, Some(order)).ok())? {
+                Written { offset: Some(_), .. } => Some(Self::ZonedTimestamp),
+                Written { time: Some(_), .. } => Some(Self::Timestamp),
+                _ => Some(Self::Date),
+            };
+        let guess =
+            if cell.starts_with('+') { as_number() } else { Self::of_bare(cell).or_else(as_date).or_else(as_number) };
+        self.widen(guess.unwrap_or(Self::Text));
+    }
+
+    pub fn see_literal(&mut self, literal: &mut Literal) -> Result<()> {
+        match literal.token()? {
+            Token::Null => {}
+            Token::String(_) => self.widen(Self::Text),
+            Token::Bare(word) => {
+                self.widen(Self::of_bare(word).with_context(|| format!("{} is not a value", quoted(word)))?)
+            }
+            Token::List => {
+                let (mut item, width) = match std::mem::replace(self, Self::Text) {
+                    Self::Unknown => (Box::new(Self::Unknown), None),
+                    Self::List(item, width) => (item, Some(width)),
+                    _ => return literal.raw().map(drop),
+                };
+                let length = Some(literal.list(|value| item.see_literal(value))?);
+                *self = Self::List(item, length.filter(|_| width.is_none_or(|width| width == length)));
+            }
+            Token::Object => {
+                let mut fields = match std::mem::replace(self, Self::Text) {
+                    Self::Unknown => Vec::new(),
+                    Self::Struct(fields) => fields,
+                    _ => return literal.raw().map(drop),
+                };
+                literal.object(|name, value| {
+                    let position = fields.iter().position(|(known, _)| known == name).unwrap_or(fields.len());
+                    if position == fields.len() {
+                        fields.push((name.to_owned(), Self::Unknown));
+                    }
+                    fields[position].1.see_literal(value)
+                })?;
+                *self = Self::Struct(fields);
+            }
+        }
+        Ok(())
+    }
+
+    fn widen(&mut self, seen: Self) {
+        *self = match (&*self, seen) {
+            (known, seen) if *known == seen || *known == Self::Unknown => seen,
+            (Self::Integer, Self::Float) | (Self::Float, Self::Integer) => Self::Float,
+            (Self::Date, Self::Timestamp) | (Self::Timestamp, Self::Date) => Self::Timestamp,
+            _ => Self::Text,
+        };
+    }
+
+    pub fn column(self, name: &str, is_key: bool) -> Sampled {
+        let width = if let Self::List(_, width) = self { width } else { None };
+        let data_type = match self {
+            Self::Boolean => DataType::Boolean,
+            Self::Integer => DataType::Int64,
+            Self::Unknown | Self::Text => DataType::Utf8,
+            // A key such as 1.10 or 2024-12-31 is kept as it is written.
+            _ if is_key => DataType::Utf8,
+            Self::Float => DataType::Float64,
+            Self::Date => DataType::Date32,
+            Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
+            Self::ZonedTimestamp => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+            Self::List(item, _) => DataType::new_list(item.column("", false).field.data_type().clone(), true),
+            Self::Struct(fields) => {
+                DataType::Struct(fields.into_iter().map(|(name, guess)| guess.column(&name, false).field).collect())
+            }
+        };
+        Sampled { field: Field::new(name, data_type, true), width }
+    }
+}

@@ -1,0 +1,149 @@
+//! `tables`, `adopt` and `drop`.
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::Result;
+use arrow::datatypes::{DataType, Field};
+use pennon_client::decode_schema;
+use pennon_client::proto::index::Kind;
+use pennon_client::proto::open_table_request::RepeatedKeys;
+use pennon_client::proto::{DropTableRequest, ListTablesRequest, OpenTableRequest, TableInfo};
+use serde_json::json;
+
+use super::Session;
+use super::exit::Failure;
+use super::output::{Output, counted, grid, note, printable, size};
+
+#[derive(clap::Args)]
+pub struct Tables {
+    /// Show this table's columns, key and indexes
+    table: Option<String>,
+}
+
+impl Tables {
+    pub async fn run(self, session: &mut Session) -> Result<()> {
+        if let Some(table) = self.table {
+            let info = session.client.stub().open_table(OpenTableRequest { table, ..Default::default() }).await?;
+            return describe(info.get_ref(), &mut session.out);
+        }
+        for table in names(session).await? {
+            session.out.result(printable(&table), json!({ "table": table }))?;
+        }
+        Ok(())
+    }
+}
+
+pub async fn names(session: &Session) -> Result<Vec<String>> {
+    let tables = session.client.stub().list_tables(ListTablesRequest {}).await?.into_inner().tables;
+    if tables.is_empty() && !session.out.json {
+        note("no tables");
+    }
+    Ok(tables)
+}
+
+pub fn describe(info: &TableInfo, out: &mut Output) -> Result<()> {
+    let schema = decode_schema(&info.schema)?;
+    let indexes = |field: &Field| {
+        let kinds =
+            info.indexes.iter().filter(|index| index.column == *field.name()).filter_map(|index| index.kind.as_ref());
+        let name = |kind: &Kind| match kind {
+            Kind::Vector(vector) => format!("vector:{}", vector.metric),
+            Kind::Text(_) => "text".to_owned(),
+            Kind::Btree(_) => "btree".to_owned(),
+        };
+        kinds.map(name).collect::<Vec<_>>()
+    };
+    let row = |field: &Field| {
+        let nulls = if field.is_nullable() { "" } else { " not null" };
+        [field.name().clone(), type_name(field) + nulls, indexes(field).join(", ")]
+    };
+    let column = |field: &Field| json!({ "name": field.name(), "type": type_name(field), "nullable": field.is_nullable(), "indexes": indexes(field) });
+    let fields = || schema.fields().iter().map(AsRef::as_ref);
+    let key = if info.key.is_empty() { "no key".to_owned() } else { format!("key ({})", info.key.join(", ")) };
+    let title = format!("{}: {key}, {}", info.table, counted(info.shards.into(), "shard"));
+    let columns: Vec<_> = fields().map(column).collect();
+    out.result(
+        format!("{}\n{}", printable(&title), grid(["column", "type", "indexes"], fields().map(row))?),
+        json!({ "table": info.table, "key": info.key, "shards": info.shards, "shard_by": info.shard_by, "columns": columns }),
+    )
+}
+
+fn type_name(field: &Field) -> String {
+    match field.data_type() {
+        _ if lance_arrow::json::JsonEncoding::of_field(field).is_some() => "Json".to_owned(),
+        DataType::FixedSizeList(item, width) if item.data_type().is_floating() => {
+            format!("Vector({width} x {})", item.data_type())
+        }
+        other => other.to_string(),
+    }
+}
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+enum Repeats {
+    Refuse,
+    KeepFirst,
+    KeepLast,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Example, for the Lance table <store>/docs.lance:\n  pennon adopt docs --key id")]
+pub struct Adopt {
+    table: String,
+    /// The columns that identify a row, if the table's schema declares none
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    key: Vec<String>,
+    /// What to do about a key that the table holds more than once
+    #[arg(long, value_name = "HOW", default_value = "refuse")]
+    repeated_keys: Repeats,
+    /// How many shards take writes in parallel, if the table has none yet [default: 1]
+    #[arg(long, value_name = "N")]
+    shards: Option<u32>,
+}
+
+impl Adopt {
+    pub async fn run(self, session: &mut Session) -> Result<()> {
+        let repeated_keys = match self.repeated_keys {
+            Repeats::Refuse => RepeatedKeys::Refuse,
+            Repeats::KeepFirst => RepeatedKeys::KeepFirst,
+            Repeats::KeepLast => RepeatedKeys::KeepLast,
+        };
+        let request = OpenTableRequest {
+            table: self.table,
+            key: self.key,
+            repeated_keys: repeated_keys.into(),
+            shards: self.shards,
+        };
+        describe(session.client.stub().open_table(request).await?.get_ref(), &mut session.out)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct DropTable {
+    table: String,
+    /// Also delete the files of an adopted table, which are otherwise kept
+    #[arg(long)]
+    purge: bool,
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl DropTable {
+    pub async fn run(self, session: &mut Session) -> Result<()> {
+        let name = printable(&self.table).into_owned();
+        if !self.yes && io::stdin().is_terminal() {
+            write!(io::stderr(), "Drop the table '{name}'? This cannot be undone. [y/N] ")?;
+            let mut answer = String::new();
+            io::stdin().read_line(&mut answer)?;
+            if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+                return Err(Failure("nothing was dropped".into()).into());
+            }
+        }
+        let request = DropTableRequest { table: self.table.clone(), purge: self.purge };
+        let removed = session.client.stub().drop_table(request).await?.into_inner().bytes_removed;
+        session.out.result(
+            format!("dropped {name}, and removed {}", size(removed)),
+            json!({ "table": self.table, "bytes_removed": removed }),
+        )
+    }
+}
