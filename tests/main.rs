@@ -1,0 +1,14 @@
+//! Tests of the whole engine in one process, on a store that can be made to fail.
+//! `tests/python` drives the real binary.
+
+mod kit;
+
+mod durability;
+
+mod fencing;
+
+mod layers;
+
+mod memory;
+
+mod model;
