@@ -99,6 +99,10 @@ impl Tail {
             return Err(Error::damaged(path, "it does not end as a Lance file does"));
         }
         let (end, stored) = bytes.split_at(bytes.len() - TRAILER_BYTES);
+        let (major, minor) = (&stored[TRAILER_BYTES - 8..][..2], stored[TRAILER_BYTES - 6]);
+        if major == [0, 0] && minor < 3 && !stored.starts_with(MAGIC) {
+            return Err(Error::Invalid(format!("cannot read {path}: it is in Lance's legacy file format")));
+        }
         // In a stock file the table of global buffers ends where the footer starts. So the footer
         // tells of a trailer too, and damage to the magic cannot make our file pass for a stock one.
         let mut footer = &stored[TRAILER_BYTES - FOOTER_BYTES + 16..];
