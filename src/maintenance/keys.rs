@@ -21,7 +21,7 @@ use crate::segment::{RowChunk, Segment, StoredSegment};
 use crate::store::Store;
 
 const PARALLEL_FRAGMENTS: usize = 4;
-const KEY_INDEX_FILES: [&str; 2] = ["page_data.lance", "page_lookup.lance"];
+pub(super) const KEY_INDEX_FILES: [&str; 2] = ["page_data.lance", "page_lookup.lance"];
 
 /// Gives a key index to each fragment that `known` does not have and that lacks one.
 pub(super) async fn index_fragments(head: &Head, known: Option<&Dataset>) -> Result<()> {

@@ -1,0 +1,70 @@
+//! Joins the base table's fragments, drops their dead rows, and gives each result one segment of each index.
+
+mod plan;
+mod rewrite;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+pub(super) use self::plan::Effort;
+use self::plan::{Plan, plan};
+use self::rewrite::Rewrite;
+use super::Progress;
+use super::base::Base;
+use super::head::contended;
+use crate::error::Result;
+
+/// A job gives up when other programs have spoiled this many plans in a row.
+const MAX_ROUNDS: usize = 4;
+/// How often a long rewrite looks for small fragments that have piled up behind it.
+const TIDY_EVERY: Duration = Duration::from_secs(10);
+/// Those are the fragments that are this many times smaller than its result.
+const TIDY_RATIO: u64 = 64;
+
+/// Rewrites what the table needs now. One rewrite that fails does not hold up the others.
+pub(super) async fn run(base: &Base, effort: Effort, progress: &Progress) -> Result<()> {
+    for _ in 0..MAX_ROUNDS {
+        let (mut outcome, mut is_done) = (Ok(()), true);
+        for plan in plan(base.latest().await?.dataset(), effort, |_, _| true) {
+            match rewrite_and_tidy(base, &plan, progress).await {
+                Ok(committed) => is_done &= committed,
+                Err(error) => outcome = outcome.and(Err(error)),
+            }
+        }
+        if is_done || outcome.is_err() {
+            return outcome;
+        }
+    }
+    Err(contended(base.shards.base().dataset()))
+}
+
+/// Merges go on during a rewrite, and a large one takes minutes, so their fragments are joined meanwhile.
+async fn rewrite_and_tidy(base: &Base, large: &Plan, progress: &Progress) -> Result<bool> {
+    let finished = CancellationToken::new();
+    let main = async {
+        let _finished = finished.drop_guard_ref();
+        rewrite(base, large, progress).await
+    };
+    let tidy = async {
+        let is_free = |id, rows| rows <= large.live_rows / TIDY_RATIO && !large.fragments.contains(&id);
+        while finished.run_until_cancelled(tokio::time::sleep(TIDY_EVERY)).await.is_some() {
+            for small in plan(base.shards.base().dataset(), Effort::Due, is_free) {
+                rewrite(base, &small, &Progress::default()).await?;
+            }
+        }
+        Result::<()>::Ok(())
+    };
+    let (committed, tidied) = tokio::join!(main, tidy);
+    committed.and_then(|committed| tidied.and(Ok(committed)))
+}
+
+/// Says whether the plan was carried out.
+async fn rewrite(base: &Base, plan: &Plan, progress: &Progress) -> Result<bool> {
+    match Box::pin(Rewrite::stage(base, plan, progress)).await? {
+        Some(rewrite) => Box::pin(rewrite.commit(base, progress)).await,
+        None => Ok(false),
+    }
+}
