@@ -5,6 +5,7 @@ pub mod scalar;
 
 mod stored;
 pub mod text;
+mod vector;
 
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 
 pub use stored::StoredSegment;
+pub use vector::VectorPart;
 
 use crate::error::Result;
 use crate::format::index::StoredIndex;

@@ -1,21 +1,36 @@
-//! STUB
-#![allow(unused)]
-use arrow::{array::ArrayRef, datatypes::DataType};
-use crate::error::Result;
-pub struct LiveVectors;
-#[derive(Clone)]
-pub struct VectorSnapshot;
-impl LiveVectors {
-    pub fn new(metric: crate::schema::Metric, column: &DataType) -> Result<Self> { Ok(Self) }
-    pub fn append(&mut self, values: &ArrayRef) {}
-    pub fn snapshot(&self) -> VectorSnapshot { VectorSnapshot }
-    pub fn bytes(&self) -> usize { 0 }
-}
-impl VectorSnapshot {
-    /// Rows of this snapshot that no thread has finished linking or skipping. Searches scan them.
-    pub fn unlinked(&self) -> usize { 0 }
-    /// Claims up to `at_most` unclaimed rows of this snapshot and links them, and returns how many it claimed.
-    /// Many threads call this at once, while the writer appends and readers search. `live` is the memtable's own
-    /// live set at this snapshot. A row may be dead in `live` and still live for a reader with an older snapshot.
-    pub fn link(&self, live: &crate::index::Bits, at_most: usize) -> usize { 0 }
-}
+//! Nearest-neighbour search on 8-bit codes.
+//!
+//! A [`LiveVectors`] grows an HNSW graph while it is searched, and a [`Packed`] is such a graph at
+//! rest. One [`Shortlist`] gathers candidates from any number of either, each with the least that
+//! its true score can be, so that the caller knows which to compare exactly with the [`Query`].
+//!
+//! A *score* orders rows as their distance does, but is cheaper and keeps more precision: the squared
+//! Euclidean distance (between unit vectors, for cosine), or the negated dot product.
+
+mod arena;
+mod code;
+mod column;
+mod graph;
+mod kernel;
+mod kmeans;
+mod live;
+mod packed;
+mod product;
+mod query;
+mod shortlist;
+mod walk;
+
+#[cfg(test)]
+pub(crate) mod testing;
+#[cfg(test)]
+mod tests;
+
+pub use code::{Code, Codes, Header};
+pub use column::{Vectors, dimensions_of};
+pub use graph::{EDGES_CHOSEN, LEVELS, LINK_WIDTH};
+pub use kmeans::Centroids;
+pub use live::{LiveVectors, VectorSnapshot};
+pub use packed::{Edges, Packed};
+pub use product::{Codebook, ProductCodes};
+pub use query::Query;
+pub use shortlist::{Candidate, Effort, Method, Shortlist};

@@ -1,8 +1,115 @@
-//! STUB
-#![allow(unused)]
+//! The nearest rows of a whole table.
+//!
+//! The indexes of all segments fill one shortlist, by their codes. Those on it that may be among the best
+//! are then read and compared exactly. If nearly all of them may, the codes cannot tell the rows apart,
+//! and the search is repeated with a longer list.
+
+mod best;
+mod request;
+
+#[cfg(test)]
+mod tests;
+
+use std::time::Instant;
+
+pub use request::VectorQuery;
+
 use super::{Hit, Trace};
-use crate::{error::Result, index::RowSet, schema::Metric, segment::View};
-#[derive(Debug, Clone, Default)]
-pub struct VectorQuery { pub values: Vec<f32>, pub column: Option<String>, pub metric: Option<Metric>, pub ef: Option<usize>, pub exact: bool, pub min_distance: Option<f32>, pub max_distance: Option<f32> }
-/// The `k` nearest of `allowed` (one set for each segment, within its live rows), nearest first, with exact distances.
-pub async fn nearest(view: &View, allowed: &[RowSet], query: &VectorQuery, k: usize, trace: &Trace) -> Result<Vec<Hit>> { todo!() }
+use crate::error::Result;
+use crate::index::RowSet;
+use crate::index::vector::{Candidate, Effort, Method, Query, Shortlist};
+use crate::schema::FieldId;
+use crate::segment::{VectorPart, View};
+use best::Best;
+
+/// Once a list would hold this share of the rows, or this many, they are all compared exactly instead.
+const LONGEST_LIST: (usize, usize) = (8, 1 << 19);
+
+/// The `k` nearest of `allowed`, which has one set for each segment. They come nearest first, with exact
+/// distances, and ties in the order of segment and row.
+pub async fn nearest(
+    view: &View,
+    allowed: &[RowSet],
+    request: &VectorQuery,
+    k: usize,
+    trace: &Trace,
+) -> Result<Vec<Hit>> {
+    let (column, query) = request.resolve(&view.schema)?;
+    if k == 0 {
+        return Ok(Vec::new());
+    }
+    let mut search = Search { view, column, query: &query, trace, parts: Vec::new() };
+    let mut best = Best::new(view, column, &query, request.distances(), k, trace);
+    for (segment, allowed) in allowed.iter().enumerate() {
+        if request.exact {
+            best.compare_all(segment, allowed.clone()).await?;
+            continue;
+        }
+        let (parts, rest) = VectorPart::divide(&*view.segments[segment].segment, column, allowed, &query).await?;
+        search.parts.extend(parts.into_iter().map(|part| (segment, part)));
+        best.compare_all(segment, rest).await?;
+    }
+    // The largest part most likely holds the best rows, which then cut the other walks short.
+    search.parts.sort_by_key(|(_, part)| std::cmp::Reverse(part.rows.count()));
+
+    let indexed_rows: usize = search.parts.iter().map(|(_, part)| part.rows.count()).sum();
+    let mut effort = Effort::new(k, request.ef.map(|ef| ef.min(indexed_rows.max(1))));
+    loop {
+        let mut attempt = best.clone();
+        if search.attempt(effort, &mut attempt).await? {
+            return Ok(attempt.into_hits());
+        }
+        effort = effort.widened();
+        if effort.width > (indexed_rows / LONGEST_LIST.0).min(LONGEST_LIST.1) {
+            for (segment, part) in search.parts {
+                best.compare_all(segment, part.rows).await?;
+            }
+            return Ok(best.into_hits());
+        }
+    }
+}
+
+struct Search<'a> {
+    view: &'a View,
+    column: FieldId,
+    query: &'a Query,
+    trace: &'a Trace,
+    /// Each with its segment.
+    parts: Vec<(usize, VectorPart)>,
+}
+
+impl Search<'_> {
+    /// Adds what the indexes find to `best`, and returns whether the effort was enough.
+    async fn attempt(&self, effort: Effort, best: &mut Best<'_>) -> Result<bool> {
+        let rough = self.shortlist(true, effort.widened()).await?;
+        best.compare(&rough).await?;
+        let fine = self.shortlist(false, effort).await?;
+        let contenders = best.compare_contenders(&fine).await?;
+        let last_rough = rough.get(effort.widened().width - 1);
+        let rough_is_sure = best.is_full() || last_rough.is_none_or(|last| !best.has_room_for(last.score));
+        // A walk is least sure of the far end of its list.
+        Ok(rough_is_sure && (fine.len() < effort.width || contenders < effort.width - effort.width / 8))
+    }
+
+    /// The candidates of the parts with rough scores, or of all the others. The most promising come first.
+    async fn shortlist(&self, rough: bool, effort: Effort) -> Result<Vec<Candidate>> {
+        let parts: Vec<_> = self.parts.iter().filter(|(_, part)| part.is_rough() == rough).collect();
+        if parts.is_empty() {
+            return Ok(Vec::new());
+        }
+        let index = self.view.schema.indexes().iter().find(|index| index.column == self.column);
+        let mut shortlist = Shortlist::new(self.query, effort);
+        for (segment, part) in parts {
+            let start = Instant::now();
+            shortlist.segment = *segment;
+            let operation = match part.search(&mut shortlist).await? {
+                Method::Graph => "vector graph",
+                Method::Scan => "vector code scan",
+            };
+            let rows = (part.rows.count(), shortlist.count_in_segment());
+            let name = self.view.segments[*segment].segment.name();
+            self.trace.record(name, operation, index.map_or("", |index| &index.name), rows, start);
+        }
+        Ok(shortlist.into_candidates())
+    }
+}

@@ -1,0 +1,93 @@
+//! Searches a stored index, partition by partition, through the cache.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::layout::{Coding, Layout};
+use super::load::{Part, bytes_per_node};
+use crate::error::Result;
+use crate::format::index::StoredIndex;
+use crate::index::RowSet;
+use crate::index::vector::{Method, Query, Shortlist};
+use crate::schema::Metric;
+
+/// How long a search keeps its thread before it lets others have a turn.
+const TURN: Duration = Duration::from_millis(1);
+
+pub struct StoredVectors {
+    index: Arc<StoredIndex>,
+    layout: Arc<Layout>,
+}
+
+impl StoredVectors {
+    /// `None` if the index cannot answer `query`, being of another kind or metric.
+    pub async fn open(index: &Arc<StoredIndex>, query: &Query) -> Result<Option<Self>> {
+        if !index.has_details("VectorIndexDetails") {
+            return Ok(None);
+        }
+        let fits = |layout: &Arc<Layout>| {
+            (layout.metric, layout.dimensions) == (query.metric(), query.dimensions())
+                && !matches!(layout.coding, Coding::Other)
+        };
+        Ok(Layout::open(index).await?.filter(fits).map(|layout| Self { index: index.clone(), layout }))
+    }
+
+    /// Dead ones included.
+    pub fn rows(&self) -> usize {
+        self.layout.rows as usize
+    }
+
+    /// Whether its scores have errors of no known size, and so do not compare with those of other indexes.
+    pub fn is_rough(&self) -> bool {
+        matches!(self.layout.coding, Coding::Product { .. })
+    }
+
+    /// Offers the nearest of `allowed`, which are in fragments that the index covers, to the shortlist.
+    ///
+    /// Partitions are searched from the nearest centroid outwards, until several in a row have had nothing
+    /// to add to the best candidates.
+    pub async fn search(&self, allowed: &RowSet, shortlist: &mut Shortlist<'_>) -> Result<Method> {
+        let share = (allowed.count() as f64 / self.rows() as f64).min(1.0);
+        let table = match &self.layout.coding {
+            Coding::Product { codebook, .. } => codebook.table(shortlist.query()),
+            _ => Vec::new(),
+        };
+        let (mut method, mut fruitless, mut turn) = (Method::Scan, 0, Instant::now());
+        for partition in self.layout.centroids.ordered(shortlist.query()) {
+            let (gains, mut has_allowed) = (shortlist.gains(), false);
+            for rows in self.pieces(partition) {
+                let used = match Part::get(&self.index, &self.layout, partition, rows).await?.as_ref() {
+                    Part::Codes(packed) => packed.search(allowed, share, shortlist),
+                    Part::Product(codes) => codes.search(&table, allowed, shortlist),
+                };
+                has_allowed |= used.is_some();
+                method = used.filter(|&used| used == Method::Graph).unwrap_or(method);
+                if turn.elapsed() > TURN {
+                    tokio::task::yield_now().await;
+                    turn = Instant::now();
+                }
+            }
+            fruitless = if shortlist.gains() > gains { 0 } else { fruitless + usize::from(has_allowed) };
+            if fruitless >= self.patience(share) && shortlist.is_full() {
+                break;
+            }
+        }
+        Ok(method)
+    }
+
+    /// The fewer rows a filter passes, the farther off the best of them are, and the less a centroid says of them.
+    fn patience(&self, share: f64) -> usize {
+        // A centroid says nothing of the lengths of its vectors.
+        let factor = if self.layout.metric == Metric::Dot { 2.0 } else { 1.0 };
+        ((self.layout.partitions.len() as f64).sqrt().max(3.0) * factor * share.powf(-0.2)).round() as usize
+    }
+
+    /// A partition that is too large for the cache is scanned in pieces, without its graph.
+    fn pieces(&self, partition: usize) -> impl Iterator<Item = Range<u64>> + use<> {
+        let Range { start, end } = self.layout.partitions[partition].vectors;
+        let fitting = (self.index.store.budget().limit() / 2 / bytes_per_node(self.layout.dimensions)) as u64;
+        let rows = if end - start <= fitting || self.is_rough() { end - start } else { fitting / 16 }.max(1);
+        (start..end).step_by(rows as usize).map(move |first| first..end.min(first + rows))
+    }
+}

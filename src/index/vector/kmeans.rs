@@ -1,0 +1,90 @@
+//! The centroids that divide a large index into partitions.
+
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+use rayon::prelude::*;
+
+use super::code::{Code, Codes, Measure, Probe, Rank};
+use super::query::Query;
+use crate::index::RowId;
+use crate::schema::Metric;
+
+const ROUNDS: usize = 12;
+
+pub struct Centroids {
+    values: Vec<f32>,
+    codes: Codes,
+}
+
+impl Centroids {
+    /// `values` holds one centroid after another. One that is not finite is taken as the origin.
+    pub fn new(values: Vec<f32>, dimensions: usize) -> Self {
+        let mut codes = Codes::new(dimensions, values.len() / dimensions);
+        for centroid in values.chunks_exact(dimensions) {
+            if !codes.push_vector(Metric::L2, RowId(0), centroid) {
+                codes.push_bytes(RowId(0), 0.0, 0.0, &[]);
+            }
+        }
+        Self { values, codes }
+    }
+
+    /// Lloyd's k-means, from random members of `sample`. Gives `count` centroids unless the sample is
+    /// smaller, and at least one.
+    pub fn train(sample: &Codes, count: usize) -> Self {
+        let (dimensions, count) = (sample.dimensions(), count.min(sample.count()));
+        let mut members = vec![None; sample.count()];
+        let seeds = rand::seq::index::sample(&mut SmallRng::seed_from_u64(0), sample.count(), count);
+        seeds.iter().enumerate().for_each(|(centroid, seed)| members[seed] = Some(centroid));
+
+        let mut centroids = Self::new(vec![0.0; count.max(1) * dimensions], dimensions);
+        for _ in 0..ROUNDS {
+            let (mut sums, mut sizes) = (vec![0.0; centroids.values.len()], vec![0u32; count]);
+            for (code, centroid) in sample.iter().zip(&members).filter_map(|(code, member)| Some((code, (*member)?))) {
+                let (offset, step) = (f64::from(code.header.offset), f64::from(code.header.step));
+                for (sum, &byte) in sums[centroid * dimensions..][..dimensions].iter_mut().zip(code.bytes()) {
+                    *sum += offset + step * f64::from(byte);
+                }
+                sizes[centroid] += 1;
+            }
+            let mut values = centroids.values;
+            for (at, value) in values.iter_mut().enumerate().take(count * dimensions) {
+                if let size @ 1.. = sizes[at / dimensions] {
+                    *value = (sums[at] / f64::from(size)) as f32;
+                }
+            }
+            centroids = Self::new(values, dimensions);
+            members = centroids.assign(sample).into_iter().map(Some).collect();
+        }
+        centroids
+    }
+
+    pub fn count(&self) -> usize {
+        self.codes.count()
+    }
+
+    pub fn get(&self, centroid: usize) -> &[f32] {
+        &self.values[centroid * self.codes.dimensions()..][..self.codes.dimensions()]
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.values.capacity() * 4 + self.codes.bytes()
+    }
+
+    /// The nearest centroid of each code.
+    pub fn assign(&self, codes: &Codes) -> Vec<usize> {
+        let centroids: Vec<Code> = self.codes.iter().collect();
+        let nearest = |ranks: &mut Vec<Rank>, node| {
+            Probe::new(codes.get(node), Measure::Euclidean, codes.dimensions()).rank_all(&centroids, ranks);
+            (0..ranks.len()).min_by_key(|&at| ranks[at]).expect("there is a centroid")
+        };
+        (0..codes.count() as u32).into_par_iter().with_min_len(256).map_init(Vec::new, nearest).collect()
+    }
+
+    /// All the centroids, the most promising for `query` first.
+    pub fn ordered(&self, query: &Query) -> Vec<usize> {
+        let (mut order, mut ranks): (Vec<_>, _) = ((0..self.count()).collect(), Vec::new());
+        query.probe().rank_all(&self.codes.iter().collect::<Vec<_>>(), &mut ranks);
+        order.sort_by_key(|&at| ranks[at]);
+        order
+    }
+}

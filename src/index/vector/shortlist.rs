@@ -1,0 +1,271 @@
+//! The best candidates of one search, gathered from any number of graphs and scans.
+//!
+//! The graphs share one radius, so each is walked only as far as it can still improve on the others.
+//! The radius follows the distances as well as a count (Al-Jazzazi et al., "Distance Adaptive Beam Search
+//! for Provably Accurate Graph-Based Nearest Neighbor Search", 2025): where many rows are almost as near
+//! as the best ones, which is where a walk goes astray, it takes in more of them.
+
+use std::collections::BinaryHeap;
+
+use super::code::{Code, Header, Measure, Probe, Rank};
+use super::query::Query;
+use super::walk::{Goal, Nodes, descend, walk};
+use crate::index::RowId;
+
+/// Searches for up to this many rows do the same work, so the shorter answer is a prefix of the longer.
+const FIRST_TIER: usize = 100;
+/// How many standard deviations a score from codes is taken to be off by, at most.
+const DEVIATIONS: f64 = 5.0;
+/// A walk scores about this many nodes for each place in its beam.
+const SCORED_PER_PLACE: f64 = 14.0;
+/// A walk pays about this many times what a scan pays for a node.
+const WALK_COST: f64 = 2.5;
+/// Keeping a longer beam in order costs more than a scan would.
+const LONGEST_BEAM: usize = 8192;
+
+/// How hard a search tries.
+#[derive(Debug, Clone, Copy)]
+pub struct Effort {
+    /// How many candidates are kept. Walks go at least as far as the last of them.
+    pub width: usize,
+    /// The beam that each graph gets, however little it has to offer.
+    pub beam: usize,
+    /// Walks also go `margin` beyond the candidate in this place, as a share of its score.
+    pub anchor: usize,
+    pub margin: f64,
+}
+
+impl Effort {
+    /// For the `k` nearest rows. A caller's `ef` is the beam of every graph, as in plain HNSW.
+    pub fn new(k: usize, ef: Option<usize>) -> Self {
+        if let Some(ef) = ef {
+            let width = ef.max(k.saturating_add(k / 2).saturating_add(8));
+            return Self { width, beam: width, anchor: width / 4, margin: 0.0 };
+        }
+        let mut effort = Self { width: 160, beam: 24, anchor: 10, margin: 0.15 };
+        let mut tier = FIRST_TIER;
+        while tier < k {
+            (effort, tier) = (effort.widened(), tier.saturating_mul(4));
+        }
+        effort
+    }
+
+    pub fn widened(self) -> Self {
+        let [width, beam, anchor] = [self.width, self.beam, self.anchor].map(|count| count.saturating_mul(4));
+        Self { width, beam, anchor, ..self }
+    }
+}
+
+/// How some nodes were searched.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Method {
+    Graph,
+    Scan,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Candidate {
+    pub segment: usize,
+    pub row: RowId,
+    /// From the codes.
+    pub score: f64,
+    /// The exact score is all but sure to be no less.
+    pub floor: f64,
+}
+
+#[derive(Clone)]
+pub struct Shortlist<'a> {
+    query: &'a Query,
+    probe: Probe<'a>,
+    effort: Effort,
+    /// The segment that is being searched.
+    pub segment: usize,
+    candidates: Vec<Candidate>,
+    /// Each candidate's rank, above its position in `candidates`.
+    worst_first: BinaryHeap<u64>,
+    /// The ranks of the best `effort.anchor` candidates, each above that rank with the margin added.
+    anchors: BinaryHeap<u64>,
+    /// A row must be nearer than this to be kept.
+    limit: Rank,
+    radius: Rank,
+    gains: usize,
+}
+
+impl<'a> Shortlist<'a> {
+    pub fn new(query: &'a Query, effort: Effort) -> Self {
+        let room = effort.width.min(1024);
+        Self {
+            query,
+            probe: query.probe(),
+            effort,
+            segment: 0,
+            candidates: Vec::with_capacity(room),
+            worst_first: BinaryHeap::with_capacity(room),
+            anchors: BinaryHeap::new(),
+            limit: Rank::LAST,
+            radius: Rank::LAST,
+            gains: 0,
+        }
+    }
+
+    pub fn query(&self) -> &'a Query {
+        self.query
+    }
+
+    /// Until it is, no allowed row has been passed over.
+    pub fn is_full(&self) -> bool {
+        self.candidates.len() == self.effort.width
+    }
+
+    /// How many candidates are from the segment that is being searched.
+    pub fn count_in_segment(&self) -> usize {
+        self.candidates.iter().filter(|candidate| candidate.segment == self.segment).count()
+    }
+
+    /// How many rows have been among the very best when they were put on the list.
+    pub fn gains(&self) -> usize {
+        self.gains
+    }
+
+    /// The most promising first.
+    pub fn into_candidates(mut self) -> Vec<Candidate> {
+        self.candidates.sort_unstable_by(|a, b| a.score.total_cmp(&b.score));
+        self.candidates
+    }
+
+    /// Walks a graph in which `rows` nodes, which are `share` of all, are allowed. Returns false, with the list
+    /// as it was, if scanning them is the better way.
+    pub(super) fn walk(&mut self, nodes: &impl Nodes, rows: usize, share: f64, allows: impl Fn(RowId) -> bool) -> bool {
+        let budget = rows as f64 / WALK_COST;
+        // Once the list is full, only the rows that improve on it widen the beam.
+        let wanted = if self.is_full() { self.effort.beam.max(self.effort.width / 2) } else { self.effort.width };
+        let Some(entry) = nodes.entry().filter(|_| wanted as f64 / share * SCORED_PER_PLACE < budget) else {
+            return false;
+        };
+        let (before, probe, effort) = (self.clone(), self.probe, self.effort);
+        let start = descend(nodes, &probe, entry, 0);
+        let longest_beam = LONGEST_BEAM.max(effort.width);
+        let mut goal = Gather { list: self, allows, budget: budget as usize, longest_beam, ties_left: effort.width };
+        // Stock Lance's graphs can have parts that no walk reaches, which would leave the list short.
+        let done = walk(nodes, &probe, 0, start, effort.beam, &mut goal).1 && self.is_full();
+        if !done {
+            *self = before;
+        }
+        done
+    }
+
+    /// Returns whether there were any.
+    pub(super) fn scan<'c>(&mut self, mut codes: impl Iterator<Item = Code<'c>>) -> bool {
+        const BATCH: usize = 16;
+        let (probe, mut ranks) = (self.probe, Vec::new());
+        let (mut ready, mut loading) = (Vec::with_capacity(BATCH), Vec::with_capacity(BATCH));
+        loop {
+            for code in codes.by_ref().take(BATCH) {
+                code.prefetch();
+                loading.push(code);
+            }
+            probe.rank_all(&ready, &mut ranks);
+            for (&code, &rank) in ready.iter().zip(&ranks) {
+                if rank < self.limit {
+                    self.offer_code(code, rank);
+                }
+            }
+            if loading.is_empty() {
+                return !ready.is_empty();
+            }
+            ready.clear();
+            std::mem::swap(&mut ready, &mut loading);
+        }
+    }
+
+    /// Offers a row whose score has an error of no known size.
+    #[inline]
+    pub(super) fn offer_rough(&mut self, row: RowId, score: f64) {
+        if Rank::of(score) < self.limit {
+            self.offer(row, Rank::of(score), f64::NEG_INFINITY, score);
+        }
+    }
+
+    fn offer_code(&mut self, code: Code, rank: Rank) {
+        let (floor, scale) = self.floor_and_scale(code.header, rank.score());
+        self.offer(RowId(code.header.row), rank, floor, rank.score() + self.effort.margin * scale);
+    }
+
+    /// The least that the exact score can be, and the size that a margin is a share of.
+    fn floor_and_scale(&self, header: &Header, score: f64) -> (f64, f64) {
+        let (ours, theirs) = (self.probe.code.header.noise(), header.noise());
+        if self.probe.measure == Measure::Dot {
+            let squared_length = header.squared_length(self.probe.dimensions).abs();
+            let deviation = (self.probe.squared_length * theirs + squared_length * ours).sqrt();
+            // For vectors of one length, this scale gives the margin that cosine has.
+            return (score - DEVIATIONS * deviation, (self.probe.squared_length * squared_length).sqrt() + score);
+        }
+        // Rounding lengthens a difference by its noise in every dimension, and moves it by that of one.
+        let noise = ours + theirs;
+        let length = (score - 2.0 * self.probe.dimensions * noise).max(0.0).sqrt() - DEVIATIONS * noise.sqrt();
+        (length.max(0.0).powi(2), score)
+    }
+
+    fn offer(&mut self, row: RowId, rank: Rank, floor: f64, reach: f64) {
+        let above = |low: u32| u64::from(rank.0) << 32 | u64::from(low);
+        let candidate = Candidate { segment: self.segment, row, score: rank.score(), floor };
+        if !self.is_full() {
+            self.worst_first.push(above(self.candidates.len() as u32));
+            self.candidates.push(candidate);
+        } else if let Some(mut worst) = self.worst_first.peek_mut() {
+            self.candidates[*worst as u32 as usize] = candidate;
+            *worst = above(*worst as u32);
+        }
+
+        let anchor = above(Rank::of(reach).0);
+        if self.anchors.len() < self.effort.anchor {
+            self.anchors.push(anchor);
+            self.gains += 1;
+        } else if let Some(mut last) = self.anchors.peek_mut().filter(|last| anchor < **last) {
+            *last = anchor;
+            self.gains += 1;
+        }
+
+        if self.is_full()
+            && let (Some(worst), Some(anchor)) = (self.worst_first.peek(), self.anchors.peek())
+        {
+            self.limit = Rank((worst >> 32) as u32);
+            self.radius = self.limit.max(Rank(*anchor as u32));
+        }
+    }
+}
+
+/// The goal of a search's walk.
+struct Gather<'s, 'a, F> {
+    list: &'s mut Shortlist<'a>,
+    allows: F,
+    budget: usize,
+    longest_beam: usize,
+    /// No more copies of a vector can matter than the list holds.
+    ties_left: usize,
+}
+
+impl<F: Fn(RowId) -> bool> Goal for Gather<'_, '_, F> {
+    #[inline(always)]
+    fn radius(&self) -> Rank {
+        self.list.radius
+    }
+
+    #[inline(always)]
+    fn meet(&mut self, code: Code, rank: Rank, tied: bool) -> bool {
+        if rank < self.list.limit {
+            if (self.allows)(RowId(code.header.row)) {
+                self.list.offer_code(code, rank);
+            }
+        } else if tied {
+            self.ties_left = self.ties_left.saturating_sub(1);
+            return self.ties_left > 0;
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn is_lost(&self, scored: usize, held: usize) -> bool {
+        scored > self.budget || held > self.longest_beam
+    }
+}

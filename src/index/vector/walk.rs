@@ -1,0 +1,212 @@
+//! The best-first walk over a graph, which both linking and searching use.
+//!
+//! This is the search of Malkov and Yashunin, "Efficient and robust approximate nearest neighbor search using
+//! Hierarchical Navigable Small World graphs" (2016), with one sorted array in place of its two heaps.
+
+use std::cell::RefCell;
+
+use super::code::{Code, Probe, Rank};
+
+/// The most edges that a node may have at one level.
+pub const MAX_EDGES: usize = 128;
+
+pub trait Nodes {
+    /// Edges to later nodes, which a live graph may gain during a walk, are not followed.
+    fn count(&self) -> u32;
+
+    fn code(&self, node: u32) -> Code<'_>;
+
+    /// Where every walk starts, and the level of that node.
+    fn entry(&self) -> Option<(u32, usize)>;
+
+    fn edges(&self, level: usize, node: u32) -> impl Iterator<Item = u32>;
+
+    fn prefetch_edges(&self, level: usize, node: u32);
+}
+
+/// What a walk is for, beyond filling its beam.
+pub trait Goal {
+    /// Nodes nearer than this stay in the beam, however many they are.
+    fn radius(&self) -> Rank;
+
+    /// Sees a node that is near enough for the beam, and says whether to go on from it.
+    /// `tied` nodes score just as the node that led to them, so are most likely copies of it.
+    fn meet(&mut self, code: Code, rank: Rank, tied: bool) -> bool;
+
+    /// Whether to give up, having scored this many nodes and holding this many in the beam.
+    fn is_lost(&self, scored: usize, held: usize) -> bool;
+}
+
+/// The goal of a walk that wants only its beam.
+pub struct Nearest;
+
+impl Goal for Nearest {
+    fn radius(&self) -> Rank {
+        Rank::FIRST
+    }
+
+    fn meet(&mut self, _: Code, _: Rank, _: bool) -> bool {
+        true
+    }
+
+    fn is_lost(&self, _: usize, _: usize) -> bool {
+        false
+    }
+}
+
+/// A rank, a node, and in the lowest bit whether the node's edges have been followed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Near(u64);
+
+impl Near {
+    #[inline(always)]
+    pub fn new(rank: Rank, node: u32) -> Self {
+        Self(u64::from(rank.0) << 32 | u64::from(node) << 1)
+    }
+
+    #[inline(always)]
+    pub fn rank(self) -> Rank {
+        Rank((self.0 >> 32) as u32)
+    }
+
+    #[inline(always)]
+    pub fn node(self) -> u32 {
+        self.0 as u32 >> 1
+    }
+}
+
+/// The nearest nodes so far, in order: `width` of them, and any more that lie within the goal's radius.
+struct Beam {
+    nodes: Vec<Near>,
+    width: usize,
+    /// Every node before this position has been followed.
+    cursor: usize,
+}
+
+impl Beam {
+    #[inline(always)]
+    fn follow_next(&mut self) -> Option<Near> {
+        self.cursor += self.nodes.get(self.cursor..)?.iter().position(|near| near.0 & 1 == 0)?;
+        self.nodes[self.cursor].0 |= 1;
+        Some(self.nodes[self.cursor])
+    }
+
+    /// A node must be nearer than this to enter.
+    #[inline(always)]
+    fn limit(&self, radius: Rank) -> Rank {
+        self.nodes.get(self.width - 1).map_or(Rank::LAST, |last| last.rank().max(radius))
+    }
+
+    #[inline(always)]
+    fn insert(&mut self, near: Near, radius: Rank) {
+        let at = self.nodes.partition_point(|held| *held < near);
+        self.nodes.insert(at, near);
+        self.cursor = self.cursor.min(at);
+        while self.nodes.len() > self.width && self.nodes[self.nodes.len() - 1].rank() >= radius {
+            self.nodes.pop();
+        }
+    }
+}
+
+/// The nodes that a walk has scored bear its stamp, so the next walk need not clear them.
+#[derive(Default)]
+struct Visited {
+    stamps: Vec<u8>,
+    stamp: u8,
+}
+
+impl Visited {
+    fn begin(&mut self, nodes: usize) -> (&mut [u8], u8) {
+        if self.stamp == u8::MAX {
+            self.stamps.clear();
+            self.stamp = 0;
+        }
+        self.stamp += 1;
+        self.stamps.resize(self.stamps.len().max(nodes), 0);
+        (&mut self.stamps[..nodes], self.stamp)
+    }
+}
+
+/// The neighbours of one node that the walk had not seen before.
+struct Batch<'a> {
+    from: Rank,
+    nodes: [u32; MAX_EDGES + 1],
+    codes: Vec<Code<'a>>,
+}
+
+impl Batch<'_> {
+    fn new() -> Self {
+        Self { from: Rank::LAST, nodes: [0; MAX_EDGES + 1], codes: Vec::with_capacity(32) }
+    }
+}
+
+thread_local! {
+    static VISITED: RefCell<Visited> = RefCell::default();
+}
+
+/// Goes greedily from the entry through the levels above `level`. Returns where to start at `level`, or at
+/// the entry's level if that is lower.
+pub fn descend(nodes: &impl Nodes, probe: &Probe, (entry, top): (u32, usize), level: usize) -> Near {
+    let start = Near::new(probe.rank(nodes.code(entry)), entry);
+    (level + 1..=top).rev().fold(start, |start, level| walk(nodes, probe, level, start, 1, &mut Nearest).0[0])
+}
+
+/// Returns the beam, nearest first, and whether the walk came to its end.
+pub fn walk(
+    nodes: &impl Nodes,
+    probe: &Probe,
+    level: usize,
+    start: Near,
+    width: usize,
+    goal: &mut impl Goal,
+) -> (Vec<Near>, bool) {
+    let mut visited = VISITED.take();
+    let (stamps, stamp) = visited.begin(nodes.count() as usize);
+    let mut beam = Beam { nodes: Vec::with_capacity(width + 1), width, cursor: 0 };
+    let (mut loading, mut ready) = (&mut Batch::new(), &mut Batch::new());
+    let (mut ranks, mut passed) = (Vec::with_capacity(MAX_EDGES), [0; MAX_EDGES + 1]);
+    let (mut scored, mut lost) = (0, false);
+
+    stamps[start.node() as usize] = stamp;
+    goal.meet(nodes.code(start.node()), start.rank(), false);
+    beam.nodes.push(Near::new(start.rank(), start.node()));
+    // Memory is the cost, so one node's neighbours are loaded while those of the node before are scored.
+    while !lost {
+        loading.codes.clear();
+        if let Some(from) = beam.follow_next() {
+            let mut count = 0;
+            for node in nodes.edges(level, from.node()) {
+                if let Some(seen) = stamps.get_mut(node as usize) {
+                    loading.nodes[count] = node;
+                    count += usize::from(std::mem::replace(seen, stamp) != stamp);
+                }
+            }
+            for &node in &loading.nodes[..count] {
+                let code = nodes.code(node);
+                code.prefetch();
+                loading.codes.push(code);
+            }
+            loading.from = from.rank();
+        } else if ready.codes.is_empty() {
+            break;
+        }
+
+        probe.rank_all(&ready.codes, &mut ranks);
+        let (limit, mut count) = (beam.limit(goal.radius()), 0);
+        for (at, &rank) in ranks.iter().enumerate() {
+            passed[count] = at as u8;
+            count += usize::from(rank < limit);
+        }
+        for at in passed[..count].iter().map(|&at| usize::from(at)) {
+            if goal.meet(ready.codes[at], ranks[at], ranks[at] == ready.from) {
+                nodes.prefetch_edges(level, ready.nodes[at]);
+                beam.insert(Near::new(ranks[at], ready.nodes[at]), goal.radius());
+            }
+        }
+        scored += ranks.len();
+        lost = goal.is_lost(scored, beam.nodes.len());
+        std::mem::swap(&mut loading, &mut ready);
+    }
+    VISITED.set(visited);
+    (beam.nodes, !lost)
+}
