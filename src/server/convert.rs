@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
+use arrow::datatypes::Schema;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
+use lance_arrow::json::lance_json_to_arrow_json;
 use pennon_client::proto::{self, index::Kind, open_table_request::RepeatedKeys};
 use tonic::Status;
 
@@ -56,6 +58,12 @@ pub(super) fn batch(bytes: Bytes) -> Result<RecordBatch> {
         return Ok(stream.batches.remove(0));
     }
     concat_batches(&stream.schema, &stream.batches).map_err(Error::invalid)
+}
+
+/// Lance stores JSON in a binary form of its own. Callers see it as text.
+pub(super) fn shown(stored: &Schema) -> Schema {
+    let fields: Vec<_> = stored.fields().iter().map(|field| lance_json_to_arrow_json(field)).collect();
+    Schema::new_with_metadata(fields, stored.metadata.clone())
 }
 
 /// A string field that may be left out.
@@ -122,7 +130,7 @@ pub(super) fn table_info(table: &Table) -> Result<proto::TableInfo> {
     });
     Ok(proto::TableInfo {
         table: table.name().to_owned(),
-        schema: StreamWriter::try_new(Vec::new(), schema.arrow())?.into_inner()?.into(),
+        schema: StreamWriter::try_new(Vec::new(), &shown(schema.arrow()))?.into_inner()?.into(),
         key: schema.key().iter().copied().map(name).collect(),
         shards: table.shards().shards().len() as u32,
         indexes: indexes.collect(),

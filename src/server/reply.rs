@@ -6,6 +6,7 @@ use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use lance_arrow::json::convert_lance_json_to_arrow;
 use pennon_client::proto::{JobUpdate, RowChunk};
 use tonic::{Response, Status};
 
@@ -33,7 +34,7 @@ impl Chunks {
     /// Reads as far as the first chunk, so that a short reply is complete and most errors are known.
     pub async fn start(rows: Rows, trace: Arc<Trace>) -> Result<Self> {
         let options = IpcWriteOptions::try_new(8, false, arrow::ipc::MetadataVersion::V5)?;
-        let writer = Some(StreamWriter::try_new_with_options(Vec::with_capacity(4096), &rows.schema, options)?);
+        let writer = Some(StreamWriter::try_new_with_options(Vec::with_capacity(4096), &convert::shown(&rows.schema), options)?);
         Self { rows, trace, writer, encoded: Bytes::new() }.fill().await
     }
 
@@ -41,7 +42,7 @@ impl Chunks {
         while let Some(writer) = self.writer.as_mut().filter(|_| self.encoded.is_empty()) {
             let batch = self.rows.batches.try_next().await?;
             match &batch {
-                Some(batch) => writer.write(batch)?,
+                Some(batch) => writer.write(&convert_lance_json_to_arrow(batch)?)?,
                 None => writer.finish()?,
             }
             if batch.is_none() || writer.get_ref().len() >= CHUNK_BYTES {
