@@ -5,6 +5,7 @@
 //! a node that has yet to learn that it is fenced is stopped by the commit that precedes the sweep.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use chrono::Utc;
@@ -13,7 +14,7 @@ use object_store::ObjectMeta;
 use super::Progress;
 use super::base::Base;
 use super::ledger::{self, Entry, Ledger};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::dataset::layout::{DATA, DELETIONS, INDEXES, KEY_INDEXES, TRANSACTIONS};
 use crate::format::dataset::{Dataset, Edit, Settings, Version, list_versions};
 
@@ -59,13 +60,14 @@ impl Cleaner {
                 verdict.entries.retain(|entry| self.ledger.last_use(entry).is_some());
             }
         }
+        let staged_bytes = self.remove_staged_files(&first)?;
         drop(turn);
 
         // Manifests go first, so that no version is left with part of its files.
         let (count, bytes) = (verdict.versions.len() as u64, first.remove_versions(verdict.versions).await?);
         progress.add(|report| {
             report.versions_removed += count;
-            report.bytes_removed += bytes;
+            report.bytes_removed += bytes + staged_bytes;
         });
         let objects = verdict.entries.iter().filter_map(|entry| listing.remove(entry)).flatten().collect();
         let bytes = store.delete(objects).await?;
@@ -81,6 +83,30 @@ impl Cleaner {
             store.cache().forget(|path| Entry::of(root, path).is_some_and(|entry| gone.contains(&entry)));
         }
         Ok(())
+    }
+
+    /// A put to a local disk goes through `<name>#<n>`, which listings hide and a crash leaves behind.
+    fn remove_staged_files(&self, dataset: &Dataset) -> Result<u64> {
+        let Some(root) = dataset.store().local_path(dataset.root()) else { return Ok(0) };
+        let children = |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten().map(|child| child.path());
+        let name = |path: &PathBuf| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let mut bytes = 0;
+        for kind in [DATA, DELETIONS, INDEXES, KEY_INDEXES] {
+            for path in children(root.join(kind)) {
+                let entry = Entry { kind: kind.into(), name: name(&path).split('#').take(1).collect() };
+                if !entry.is_ours() || self.ledger.last_use(&entry).is_some() {
+                    continue;
+                }
+                for staged in children(path.clone()).chain([path.clone()]).filter(|file| name(file).contains('#')) {
+                    bytes += staged.metadata().map_or(0, |file| file.len());
+                    std::fs::remove_file(&staged)
+                        .map_err(|error| Error::Unavailable(format!("cannot remove {}: {error}", staged.display())))?;
+                }
+                // This fails unless it is a folder, and now empty.
+                let _ = std::fs::remove_dir(path);
+            }
+        }
+        Ok(bytes)
     }
 
     async fn judge(

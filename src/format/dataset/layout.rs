@@ -35,7 +35,9 @@ pub fn new_data_file(shard: Option<Uuid>) -> String {
 
 /// The shard that owns every key of a base fragment, if one is known to.
 pub fn shard_of(fragment: &Fragment) -> Option<Uuid> {
-    let (_, shard) = fragment.files.first()?.path.strip_suffix(DATA_SUFFIX)?.split_once('.')?;
+    // A second file is another program's, and may hold other keys.
+    let [file] = fragment.files.as_slice() else { return None };
+    let (_, shard) = file.path.strip_suffix(DATA_SUFFIX)?.split_once('.')?;
     shard.parse().ok()
 }
 
