@@ -20,6 +20,8 @@ use crate::format::dataset::{Dataset, Edit, Settings, Version, list_versions};
 
 /// Another program may take this long between writing a file and committing it. It is Lance's own figure.
 const FOREIGN_GRACE: Duration = Duration::from_secs(7 * 24 * 3600);
+/// Reads that began before the last commit get this long to end, so that they do not keep a whole copy of the table.
+const SHORT_READ: Duration = Duration::from_millis(250);
 
 type Listing = HashMap<Entry, Vec<ObjectMeta>>;
 
@@ -41,6 +43,9 @@ impl Cleaner {
     pub async fn run(&mut self, base: &Base, older_than: Option<Duration>, progress: &Progress) -> Result<()> {
         let first = base.latest().await?.dataset().clone();
         let (store, root) = (first.store(), first.root());
+        if base.shards.pinned_versions().iter().any(|&version| version < first.version()) {
+            tokio::time::sleep(SHORT_READ).await;
+        }
         let mut listing = list_files(&first).await?;
         let mut versions = list_versions(store, root).await?;
         versions.retain(|version| version.number <= first.version());
