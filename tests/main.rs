@@ -9,6 +9,8 @@ mod fencing;
 
 mod layers;
 
+mod maintenance;
+
 mod memory;
 
 mod model;

@@ -1,0 +1,289 @@
+//! Merging and cleanup keep one copy of each key and every file in use, through races and crashes.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatchIterator;
+use futures::TryStreamExt;
+use lance::dataset::optimize::{CompactionOptions, compact_files};
+use pennon::error::Error;
+use pennon::format::dataset::Dataset;
+use pennon::query;
+use pennon::table::Job;
+
+use crate::kit::*;
+
+const VERSIONS: &str = "docs.lance/_versions/";
+const DATA: &str = "docs.lance/data/";
+
+/// A store in a folder, where stock Lance can reach it.
+struct Shared {
+    folder: tempfile::TempDir,
+    world: World,
+}
+
+impl Shared {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        Self { world: World::in_folder(folder.path()), folder }
+    }
+
+    async fn stock(&self) -> lance::Dataset {
+        lance::Dataset::open(self.folder.path().join("docs.lance").to_str().unwrap()).await.unwrap()
+    }
+
+    /// The base table on its own, in the order of the ids.
+    async fn stock_rows(&self) -> Vec<Row> {
+        let mut rows = Row::all_of(&self.stock().await.scan().try_into_batch().await.unwrap());
+        rows.sort_by_key(|row| row.id);
+        rows
+    }
+
+    async fn stock_append(&self, rows: &[Row]) {
+        let batch = Row::batch(rows);
+        self.stock().await.append(RecordBatchIterator::new([Ok(batch.clone())], batch.schema()), None).await.unwrap();
+    }
+
+    async fn stock_compact(&self) {
+        let done = compact_files(&mut self.stock().await, CompactionOptions::default(), None).await.unwrap();
+        assert!(done.fragments_removed > 0);
+    }
+}
+
+fn base(docs: &Docs) -> Arc<Dataset> {
+    docs.table.shards().base().dataset().clone()
+}
+
+async fn merged(docs: &Docs, rows: &[Row]) {
+    docs.upsert(rows).await;
+    docs.run(Job::Compact).await;
+}
+
+/// Merges everything, and fails before the generations are retired.
+async fn merge_without_retiring(docs: &Docs) {
+    docs.run(Job::Flush).await;
+    let failing = docs.node.faults.always(Op::Put, SHARD_MANIFEST, Fault::Fail);
+    docs.table.start(Job::Compact).finish().await.unwrap_err();
+    failing.lift();
+    assert_eq!(base(docs).merged_generation(docs.shard().id()), docs.shard().generations().last().unwrap().number);
+}
+
+#[tokio::test]
+async fn a_late_merge_changes_nothing() {
+    let shared = Shared::new();
+    let late = shared.world.create().await;
+    late.upsert(&[row(1, "a")]).await;
+    let stall = late.node.faults.once(Op::Put, VERSIONS, Fault::Stall);
+    let merge = late.table.start(Job::Compact);
+    stall.met().await;
+
+    let docs = shared.world.open().await;
+    merged(&docs, &[row(1, "b")]).await;
+    // This also empties the slot that the late merge is about to put into.
+    merged(&docs, &[row(2, "b")]).await;
+    docs.optimize().await;
+    let version = shared.stock().await.version().version;
+    stall.lift();
+    let _ = merge.finish().await;
+
+    assert_eq!(shared.stock().await.version().version, version);
+    assert_eq!(shared.stock_rows().await, rows(1..=2, "b"));
+    let docs = shared.world.crash(docs).await;
+    assert_eq!(base(&docs).merged_generation(docs.shard().id()), 3);
+}
+
+#[tokio::test]
+async fn a_crash_before_retiring_leaves_one_copy() {
+    let shared = Shared::new();
+    let mut docs = shared.world.create().await;
+    for id in 1..=30 {
+        docs.upsert(&[row(id, "red")]).await;
+        docs.run(Job::Flush).await;
+        if id == 20 {
+            merge_without_retiring(&docs).await;
+            docs = shared.world.crash(docs).await;
+        } else if id % 10 == 0 {
+            docs.run(Job::Compact).await;
+        }
+    }
+    assert_eq!(shared.stock_rows().await, rows(1..=30, "red"));
+    docs.optimize().await;
+    assert_eq!((docs.status().generations, shared.world.objects(GENERATION).await), (0, vec![]));
+}
+
+#[tokio::test]
+async fn rows_are_not_merged_without_their_indexes() {
+    let world = World::new();
+    let docs = world.create().await;
+    merged(&docs, &rows(0..100, "red")).await;
+    docs.upsert(&rows(100..110, "blue")).await;
+    docs.node.faults.always(Op::Put, "docs.lance/_indices/", Fault::Fail);
+    docs.table.start(Job::Compact).finish().await.unwrap_err();
+    docs.shard().collect_garbage().await.unwrap();
+
+    let docs = world.crash(docs).await;
+    assert_eq!(base(&docs).merged_generation(docs.shard().id()), 1);
+    let new = Vec::from_iter(100..110);
+    assert_eq!(ids(&docs.nearest([100.0, 0.0], 10, Some("price >= 100")).await), new);
+    assert_eq!(docs.matching("blue", 20, None).await.len(), 10);
+    assert_eq!(docs.ids_where("price >= 100").await, new);
+}
+
+#[tokio::test]
+async fn a_merge_finds_a_row_that_a_compaction_moved() {
+    let shared = Shared::new();
+    let docs = shared.world.node().create(pennon::table::Definition { indexes: vec![], ..definition() }).await.unwrap();
+    merged(&docs, &rows([1, 2], "a")).await;
+    merged(&docs, &[row(3, "a")]).await;
+    docs.upsert(&[row(1, "b")]).await;
+    let stall = docs.node.faults.once(Op::Put, VERSIONS, Fault::Stall);
+    let merge = docs.table.start(Job::Compact);
+    stall.met().await;
+    shared.stock_compact().await;
+    stall.lift();
+    merge.finish().await.unwrap();
+
+    let expected = [row(1, "b"), row(2, "a"), row(3, "a")];
+    assert_eq!(shared.stock_rows().await, expected);
+    assert_eq!(docs.scan(None).await, expected);
+}
+
+#[tokio::test]
+async fn another_writers_commits_count_as_newer_than_merged_rows() {
+    let shared = Shared::new();
+    let docs = shared.world.create().await;
+    docs.upsert(&rows(1..=3, "a")).await;
+    merge_without_retiring(&docs).await;
+    shared.stock().await.delete("id = 1").await.unwrap();
+    shared.stock_append(&[row(2, "b"), row(4, "b")]).await;
+
+    let expected = [row(2, "b"), row(3, "a"), row(4, "b")];
+    let docs = shared.world.crash(docs).await;
+    assert_eq!(docs.scan(None).await, expected);
+    assert_eq!(docs.get(&[1, 2, 3, 4]).await, expected);
+    docs.run(Job::Compact).await;
+    assert_eq!(docs.scan(None).await, expected);
+    assert_eq!(shared.stock_rows().await, expected);
+}
+
+#[tokio::test]
+async fn an_old_row_does_not_become_the_newest_by_being_compacted() {
+    let shared = Shared::new();
+    let docs = shared.world.node().create(pennon::table::Definition { indexes: vec![], ..definition() }).await.unwrap();
+    merged(&docs, &rows(0..4, "old")).await;
+    docs.delete(&[0]).await;
+    docs.run(Job::Compact).await;
+    shared.stock_append(&[row(1, "older"), row(1, "new"), row(5, "new")]).await;
+    // Only the first fragment has deletions, so it alone is rewritten, and gets the higher id.
+    let options = CompactionOptions { target_rows_per_fragment: 3, ..Default::default() };
+    assert_eq!(compact_files(&mut shared.stock().await, options, None).await.unwrap().fragments_removed, 1);
+
+    docs.run(Job::Compact).await;
+    assert_eq!(shared.stock_rows().await, [row(1, "new"), row(2, "old"), row(3, "old"), row(5, "new")]);
+}
+
+#[tokio::test]
+async fn a_merge_holds_up_no_write_read_or_flush() {
+    let world = World::new();
+    let docs = world.create().await;
+    docs.upsert(&rows(0..10, "old")).await;
+    docs.run(Job::Flush).await;
+    let stall = docs.node.faults.once(Op::Put, DATA, Fault::Stall);
+    let merge = docs.table.start(Job::Compact);
+    stall.met().await;
+    for id in 5..105 {
+        docs.upsert(&[row(id, "new")]).await;
+        assert_eq!(docs.ids_where(&format!("price = {id} AND text = 'new'")).await, [id]);
+    }
+    docs.run(Job::Flush).await;
+    stall.lift();
+    assert_eq!(merge.finish().await.unwrap().rows_merged, 10);
+
+    let expected = [rows(0..5, "old"), rows(5..105, "new")].concat();
+    assert_eq!(docs.scan(None).await, expected);
+    assert_eq!(world.crash(docs).await.scan(None).await, expected);
+}
+
+#[tokio::test]
+async fn a_merge_reads_no_row_of_the_base_table() {
+    let world = World::new();
+    let docs = world.create().await;
+    merged(&docs, &rows(0..1000, "old")).await;
+    let docs = world.crash(docs).await;
+    docs.upsert(&rows(0..10, "new")).await;
+    docs.delete(&[10]).await;
+    let failing = docs.node.faults.always(Op::Get, DATA, Fault::Fail);
+    assert_eq!(docs.run(Job::Compact).await.rows_merged, 10);
+    failing.lift();
+    assert_eq!(docs.scan(None).await, [rows(0..10, "new"), rows(11..1000, "old")].concat());
+}
+
+#[tokio::test]
+async fn a_commit_whose_reply_is_lost_counts_once() {
+    let docs = World::new().create().await;
+    docs.node.faults.once(Op::Put, VERSIONS, Fault::LoseReply);
+    merged(&docs, &rows(0..5, "red")).await;
+    assert_eq!((base(&docs).version(), base(&docs).fragments().len(), docs.status().generations), (2, 1, 0));
+}
+
+#[tokio::test]
+async fn background_merges_report_a_failure_and_try_again() {
+    let mut world = World::new();
+    (world.settings.maintain, world.settings.unmerged_generations) = (true, 2);
+    let docs = world.create().await;
+    let failing = docs.node.faults.always(Op::Put, DATA, Fault::Fail);
+    docs.upsert(&rows(0..5, "red")).await;
+    docs.run(Job::Flush).await;
+    eventually("the failure shows", async || docs.table.status().await.error.is_some()).await;
+    failing.lift();
+    eventually("the merge is done", async || {
+        docs.table.status().await.error.is_none() && docs.status().generations == 0
+    })
+    .await;
+    assert_eq!(docs.scan(None).await, rows(0..5, "red"));
+}
+
+#[tokio::test]
+async fn cleanup_removes_what_a_failed_merge_left() {
+    let world = World::new();
+    let docs = world.create().await;
+    docs.upsert(&rows(0..5, "red")).await;
+    let failing = docs.node.faults.always(Op::Put, VERSIONS, Fault::Fail);
+    docs.table.start(Job::Compact).finish().await.unwrap_err();
+    failing.lift();
+    let orphans = world.objects(DATA).await;
+    assert_eq!(orphans.len(), 1);
+
+    docs.run(Job::Optimize { older_than: None, retention: None }).await;
+    assert!(!world.objects(DATA).await.contains(&orphans[0]));
+    docs.optimize().await;
+    assert_eq!(docs.table.disk_use().await.unwrap()["history"], 0);
+    assert_eq!(world.crash(docs).await.scan(None).await, rows(0..5, "red"));
+}
+
+#[tokio::test]
+async fn a_running_read_keeps_its_version() {
+    let docs = World::new().create().await;
+    merged(&docs, &rows(0..5, "old")).await;
+    let view = docs.table.view().await.unwrap();
+    docs.upsert(&rows(0..5, "new")).await;
+    docs.optimize().await;
+
+    docs.node.catalog.store().cache().forget(|_| true);
+    let scan = query::scan(view, None, docs.table.columns(None).unwrap(), None, Arc::default()).await.unwrap();
+    let batches: Vec<_> = scan.batches.try_collect().await.unwrap();
+    assert_eq!(batches.iter().flat_map(Row::all_of).collect::<Vec<_>>(), rows(0..5, "old"));
+    assert_eq!(docs.optimize().await.versions_removed, 1);
+}
+
+#[tokio::test]
+async fn a_drop_that_a_crash_cuts_short_frees_the_name() {
+    let world = World::new();
+    let docs = world.create().await;
+    merged(&docs, &rows(0..5, "old")).await;
+    docs.node.faults.always(Op::Delete, DATA, Fault::Fail);
+    docs.node.catalog.drop_table("docs", false).await.unwrap_err();
+
+    assert!(matches!(world.node().open().await, Err(Error::NotFound(_))));
+    let docs = world.create().await;
+    assert_eq!((docs.count(None).await, world.objects(DATA).await), (0, vec![]));
+}
