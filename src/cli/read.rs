@@ -1,7 +1,7 @@
 //! `get`, `search`, `scan` and `count`.
 
 use anyhow::{Context, Result, ensure};
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use futures::TryStreamExt;
 use pennon_client::proto::{self, CountRequest, ScanRequest, SearchRequest, Step, TextQuery, VectorQuery};
@@ -20,27 +20,29 @@ struct Filter {
     /// Keep the rows that match this SQL predicate
     #[arg(long = "where", value_name = "SQL")]
     sql: Option<String>,
-    /// The value of $NAME in the predicate: as in JSON if it reads so (5, true, "5", [1, 2]), or else text
+    /// The value of $NAME in the predicate: text, or JSON (5, true, [1, 2]) unless it is compared with a string column
     #[arg(long = "param", value_name = "NAME=VALUE", requires = "sql", value_parser = parameter)]
-    parameters: Vec<(String, ArrayRef)>,
+    parameters: Vec<(String, String)>,
     /// Also show the segments and indexes used, on standard error
     #[arg(long)]
     explain: bool,
 }
 
-fn parameter(text: &str) -> Result<(String, ArrayRef)> {
+fn parameter(text: &str) -> Result<(String, String)> {
     let (name, value) = text.split_once('=').context("expected NAME=VALUE")?;
-    Ok((name.trim_start_matches('$').to_owned(), parse_parameter(value)?))
+    Ok((name.trim_start_matches('$').to_owned(), value.to_owned()))
 }
 
 impl Filter {
-    fn message(self) -> Result<Option<proto::Filter>> {
+    async fn message(self, table: &str, session: &Session) -> Result<Option<proto::Filter>> {
         let Some(sql) = self.sql else { return Ok(None) };
-        let parameters = match self.parameters.is_empty() {
-            true => Default::default(),
-            false => encode_rows(&RecordBatch::try_from_iter(self.parameters)?)?,
-        };
-        Ok(Some(proto::Filter { sql, parameters }))
+        if self.parameters.is_empty() {
+            return Ok(Some(proto::Filter { sql, ..Default::default() }));
+        }
+        let schema = session.schema(table).await?;
+        let values =
+            self.parameters.iter().map(|(name, text)| (name, parse_parameter(name, text, &sql, schema.arrow())));
+        Ok(Some(proto::Filter { parameters: encode_rows(&RecordBatch::try_from_iter(values)?)?, sql }))
     }
 }
 
@@ -93,8 +95,8 @@ pub struct Scan {
 impl Scan {
     pub async fn run(self, session: &mut Session) -> Result<()> {
         let (table, explain, limit) = (self.table, self.filter.explain, self.limit);
-        let request =
-            ScanRequest { table, filter: self.filter.message()?, columns: self.columns.message(), limit, explain };
+        let filter = self.filter.message(&table, session).await?;
+        let request = ScanRequest { table, filter, columns: self.columns.message(), limit, explain };
         print(session.client.scan(request).await?, &mut session.out).await
     }
 }
@@ -109,7 +111,11 @@ pub struct Count {
 
 impl Count {
     pub async fn run(self, session: &mut Session) -> Result<()> {
-        let request = CountRequest { table: self.table, explain: self.filter.explain, filter: self.filter.message()? };
+        let request = CountRequest {
+            explain: self.filter.explain,
+            filter: self.filter.message(&self.table, session).await?,
+            table: self.table,
+        };
         let count = session.client.stub().count(request).await?.into_inner();
         session.out.result(count.rows, json!({ "rows": count.rows }))?;
         explain(&count.steps, &session.out)
@@ -173,7 +179,6 @@ impl Search {
         let values = self.vector.as_deref().map(parse_vector).transpose().context("--vector")?;
         ensure!(values.as_ref().is_none_or(|values| !values.is_empty()), "--vector has no values");
         let request = SearchRequest {
-            table: self.table,
             vector: values.map(|values| VectorQuery {
                 values,
                 column: self.vector_column.unwrap_or_default(),
@@ -185,7 +190,8 @@ impl Search {
             }),
             text: self.text.map(|query| TextQuery { query, columns: self.text_column, all_words: self.all_words }),
             explain: self.filter.explain,
-            filter: self.filter.message()?,
+            filter: self.filter.message(&self.table, session).await?,
+            table: self.table,
             columns: self.columns.message(),
             limit: Some(self.limit),
             offset: self.offset,

@@ -22,7 +22,7 @@ pub struct Serve {
     /// The address to serve. Port 0 picks a free one
     #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_ADDRESS, value_parser = address)]
     listen: SocketAddr,
-    /// The memory for all tables together, such as 4GiB [default: a share of the machine's or the cgroup's]
+    /// The memory for all tables together, such as 4GiB [default: half of the machine's or the cgroup's]
     #[arg(long, value_name = "SIZE")]
     memory: Option<ByteSize>,
     /// How long calls may go on after a signal to stop

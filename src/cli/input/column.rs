@@ -7,20 +7,20 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use arrow::array::timezone::Tz;
 use arrow::array::{
-    ArrayRef, AsArray, BinaryBuilder, BooleanBuilder, Decimal256Builder, Float64Builder, Int64Builder, ListArray,
+    ArrayRef, BinaryBuilder, BooleanBuilder, Decimal256Builder, Float64Builder, Int64Builder, ListArray,
     NullBufferBuilder, RecordBatch, StringBuilder, StructArray, UInt64Builder,
 };
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::cast;
-use arrow::datatypes::{DECIMAL256_MAX_PRECISION, DataType, Field, Fields, Float64Type, Schema, TimeUnit};
+use arrow::datatypes::{DECIMAL256_MAX_PRECISION, DataType, Field, Fields, Schema, TimeUnit};
 
 use super::guess::Guess;
 use super::literal::{Literal, Token};
-use super::{Spelling, csv, dates, find_name, numbers, quoted};
+use super::{Spelling, dates, find_name, numbers, quoted};
 use crate::schema::unknown_column;
 
 /// What exports write for a missing value. In a string column, these are text like any other.
-pub const NULL_WORDS: [&str; 8] = ["", "NULL", "null", "None", "NA", "N/A", "#N/A", "\\N"];
+pub const NULL_WORDS: [&str; 9] = ["", "NULL", "null", "None", "NA", "N/A", "n/a", "#N/A", "\\N"];
 
 pub enum Column {
     Text(StringBuilder),
@@ -115,8 +115,9 @@ impl Column {
         let text = written.trim();
         match self {
             Self::Text(values) => values.append_value(written),
+            Self::Binary(values) if written.is_empty() => values.append_value([]),
+            Self::Json(values) => values.append_option(Some(text).filter(|text| !text.is_empty())),
             _ if NULL_WORDS.contains(&text) => self.push_null(),
-            Self::Json(values) => values.append_value(text),
             Self::Binary(values) => {
                 values.append_value(hex(text).with_context(|| format!("{} is not hexadecimal", quoted(text)))?)
             }
@@ -262,51 +263,4 @@ fn hex(text: &str) -> Option<Vec<u8>> {
     let digits = ["0x", "\\x"].iter().find_map(|prefix| text.strip_prefix(prefix)).unwrap_or(text);
     let digit = |byte: &u8| (*byte as char).to_digit(16).map(|digit| digit as u8);
     digits.as_bytes().chunks(2).map(|pair| Some(digit(&pair[0])? << 4 | digit(pair.get(1)?)?)).collect()
-}
-
-/// Keys from the command line. One of several columns is written as a row of CSV.
-pub fn parse_keys(key: &Schema, keys: &[String]) -> Result<RecordBatch> {
-    let names: Vec<_> = key.fields().iter().map(|field| field.name().as_str()).collect();
-    ensure!(!names.is_empty(), "the table has no key");
-    let mut columns: Vec<_> = key.fields().iter().map(|field| Column::new(field)).collect();
-    for written in keys {
-        let parts = match names.len() {
-            1 => vec![written.into()],
-            _ => csv::split(written, ',')?.into_iter().map(|cell| cell.text).collect::<Vec<std::borrow::Cow<str>>>(),
-        };
-        ensure!(
-            parts.len() == names.len(),
-            "{} is not a key of this table; write it as {}",
-            quoted(written),
-            names.join(",")
-        );
-        for ((column, part), name) in columns.iter_mut().zip(parts).zip(&names) {
-            column.push_text(&part, Spelling::default()).with_context(|| format!("key column '{name}'"))?;
-        }
-    }
-    batch(key.fields().iter().map(|field| field.name()).zip(columns))
-}
-
-/// A filter's parameter: a number, a Boolean, a list or a quoted string as in JSON, or else the text as it is.
-pub fn parse_parameter(text: &str) -> Result<ArrayRef> {
-    let as_literal = || {
-        serde_json::from_str::<serde::de::IgnoredAny>(text)?;
-        let mut guess = Guess::Unknown;
-        guess.see_literal(&mut Literal::new(text))?;
-        let mut column = Column::new(&guess.column("", false).field);
-        column.push_literal(&mut Literal::new(text), Spelling::PLAIN)?;
-        column.finish()
-    };
-    as_literal().or_else(|_| Ok(Arc::new(arrow::array::StringArray::from(vec![text]))))
-}
-
-/// With or without brackets.
-pub fn parse_vector(text: &str) -> Result<Vec<f32>> {
-    let mut column = Column::new(&Field::new_list("", Field::new_list_field(DataType::Float64, true), true));
-    let text = text.trim();
-    column.push_text(&if text.starts_with('[') { text.to_owned() } else { format!("[{text}]") }, Spelling::PLAIN)?;
-    let values = column.finish()?.as_list::<i32>().value(0);
-    let values =
-        values.as_primitive::<Float64Type>().iter().map(|value| Some(value? as f32).filter(|value| value.is_finite()));
-    values.collect::<Option<_>>().context("each value must be a finite number")
 }

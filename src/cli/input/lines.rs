@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, Read};
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, anyhow, ensure};
@@ -13,7 +14,7 @@ use super::{PIECE_BYTES, PIECE_ROWS, Piece, Reader};
 pub const BYTE_ORDER_MARK: &str = "\u{feff}";
 
 /// How long rows from a slow pipe wait for company.
-const LINGER: Duration = Duration::from_millis(200);
+const LINGER: Duration = Duration::from_millis(100);
 
 pub struct Lines {
     reader: Reader,
@@ -24,7 +25,7 @@ pub struct Lines {
 }
 
 impl Lines {
-    pub(super) fn new(reader: Reader) -> Self {
+    pub fn new(reader: Reader) -> Self {
         let start = reader.buffer();
         let first_break = start.iter().position(|byte| b"\r\n".contains(byte)).map_or(&[][..], |at| &start[at..]);
         let terminator =
@@ -33,7 +34,7 @@ impl Lines {
     }
 
     /// The next line, with its line break.
-    pub(super) fn next(&mut self) -> Result<Option<&str>> {
+    pub fn next(&mut self) -> Result<Option<&str>> {
         self.line.clear();
         self.number += 1;
         let length = (&mut self.reader).take(MAX_REQUEST_BYTES as u64).read_until(self.terminator, &mut self.line)?;
@@ -45,8 +46,24 @@ impl Lines {
         Ok((length > 0).then(|| line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line)))
     }
 
+    /// Whether only blank space follows, as far as one read shows.
+    pub fn is_at_end(&mut self) -> Result<bool> {
+        Ok(self.reader.fill_buf()?.trim_ascii().is_empty())
+    }
+
+    /// Whether reading on would not block. Behind `tail -f` it may for ever, and the rows in hand must not wait.
+    fn has_more_by(&self, deadline: Instant) -> bool {
+        if self.reader.buffer().contains(&self.terminator) {
+            return true;
+        }
+        let Some(patience) = deadline.checked_duration_since(Instant::now()) else { return false };
+        let mut source = libc::pollfd { fd: self.reader.get_ref().as_raw_fd(), events: libc::POLLIN, revents: 0 };
+        // SAFETY: `poll` is given one `pollfd`, which outlives the call.
+        unsafe { libc::poll(&mut source, 1, patience.as_millis() as i32) > 0 }
+    }
+
     /// Gathers records. `append` adds the next one to the text, or returns false at the end.
-    pub(super) fn chunks(
+    pub fn chunks(
         mut self,
         mut append: impl FnMut(&mut Self, &mut String) -> Result<bool>,
     ) -> impl Iterator<Item = Result<Chunk>> {
@@ -63,10 +80,10 @@ impl Lines {
                     outcome => end = Some(outcome.err()),
                 }
                 let full = chunk.text.len() >= PIECE_BYTES || chunk.records.len() >= PIECE_ROWS;
-                // The next read may block for ever, as behind `tail -f`.
-                let dry =
-                    self.reader.buffer().is_empty() || first_read.get_or_insert_with(Instant::now).elapsed() > LINGER;
-                if full || dry && !chunk.records.is_empty() {
+                if full
+                    || !chunk.records.is_empty()
+                        && !self.has_more_by(*first_read.get_or_insert_with(Instant::now) + LINGER)
+                {
                     break;
                 }
             }
@@ -76,7 +93,7 @@ impl Lines {
 }
 
 #[derive(Default)]
-pub(super) struct Chunk {
+pub struct Chunk {
     text: String,
     /// Each with the line where it starts.
     records: Vec<(Range<usize>, u64)>,
@@ -111,7 +128,7 @@ impl<F: Fn(&mut dyn Iterator<Item = &str>) -> Result<RecordBatch> + Send> Piece 
 }
 
 /// The chunks from which a file's types are guessed.
-pub(super) fn first_chunks(chunks: impl Iterator<Item = Result<Chunk>>) -> impl Iterator<Item = Result<Chunk>> {
+pub fn first_chunks(chunks: impl Iterator<Item = Result<Chunk>>) -> impl Iterator<Item = Result<Chunk>> {
     const SAMPLE_BYTES: usize = 16 << 20;
     chunks.scan(0, |bytes, chunk| {
         let wanted = *bytes < SAMPLE_BYTES;

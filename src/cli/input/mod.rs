@@ -2,6 +2,7 @@
 //!
 //! One thread cuts a file into pieces, which is cheap, and any thread can then parse a piece.
 
+mod arguments;
 mod column;
 mod csv;
 mod dates;
@@ -15,8 +16,9 @@ mod tests;
 mod typed;
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -24,16 +26,17 @@ use anyhow::{Context, Error, Result, anyhow};
 use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::datatypes::Field;
 
-pub use column::{parse_keys, parse_parameter, parse_vector};
+pub use arguments::{parse_keys, parse_parameter, parse_vector};
 use lines::Lines;
 
+use super::output::note;
 use crate::schema::TableSchema;
 
 /// Large enough to amortise a request, and small enough that those in flight take little memory.
 const PIECE_BYTES: usize = 2 << 20;
 const PIECE_ROWS: usize = 8192;
 
-type Reader = BufReader<Box<dyn Read + Send>>;
+type Reader = BufReader<File>;
 
 /// What text can leave ambiguous.
 #[derive(clap::Args, Clone, Copy, Default)]
@@ -77,14 +80,13 @@ pub enum Input {
 impl Input {
     /// `-` is standard input. The format is told by the first bytes.
     pub fn open(path: &Path) -> Result<Self> {
-        let source: Box<dyn Read + Send> =
-            if is_stdin(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+        let source = if is_stdin(path) { io::stdin().as_fd().try_clone_to_owned()?.into() } else { File::open(path)? };
         let mut reader = BufReader::with_capacity(1 << 18, source);
         let start = reader.fill_buf()?;
         if start.starts_with(b"PAR1") {
-            return typed::parquet(seekable(path, reader)?).map(Self::Typed);
+            return typed::parquet(seekable(reader)?).map(Self::Typed);
         } else if start.starts_with(b"ARROW1") {
-            return typed::arrow_file(seekable(path, reader)?).map(Self::Typed);
+            return typed::arrow_file(seekable(reader)?).map(Self::Typed);
         } else if start.starts_with(&[0xFF; 4]) {
             return typed::arrow_stream(reader).map(Self::Typed);
         }
@@ -98,7 +100,10 @@ impl Input {
 
     pub fn pieces(self, table: &Arc<TableSchema>, spelling: Spelling) -> Result<Pieces> {
         match self {
-            Self::Typed(batches) => Ok(typed::pieces(batches)),
+            Self::Typed(batches) => {
+                note_missing(table, |name| batches.schema().index_of(name).is_ok());
+                Ok(typed::pieces(batches))
+            }
             Self::Json(lines) => Ok(json::pieces(lines, table.arrow().clone(), spelling)),
             Self::Csv(lines) => csv::pieces(lines, table, spelling),
         }
@@ -124,9 +129,9 @@ pub fn name(path: &Path) -> String {
 }
 
 /// Parquet and Arrow files are read from their end, so a pipe is copied to disk first.
-fn seekable(path: &Path, mut reader: Reader) -> Result<File> {
-    if !is_stdin(path) && path.is_file() {
-        return Ok(File::open(path)?);
+fn seekable(mut reader: Reader) -> Result<File> {
+    if reader.get_ref().metadata()?.is_file() {
+        return Ok(reader.into_inner());
     }
     let mut copy = tempfile::tempfile().context("cannot make a temporary file")?;
     io::copy(&mut reader, &mut copy)?;
@@ -159,6 +164,14 @@ pub fn load(piece: &dyn Piece, table: &TableSchema) -> (Option<RecordBatch>, Opt
         Ok(rows) => (Some(rows), Some(error)),
         Err(_) if good == 0 => (None, Some(error)),
         Err(error) => (None, Some(error.context(piece.place(0)))),
+    }
+}
+
+/// An upsert replaces whole rows, which surprises someone who meant to update a few columns.
+fn note_missing(table: &TableSchema, is_given: impl Fn(&str) -> bool) {
+    let missing = table.arrow().fields().iter().filter(|field| field.is_nullable() && !is_given(field.name()));
+    if let Some(names) = missing.map(|field| quoted(field.name())).reduce(|before, name| format!("{before}, {name}")) {
+        note(format!("the file has no column {names}: its rows get null there"));
     }
 }
 

@@ -1,5 +1,6 @@
 use std::io::Write;
 
+use arrow::array::AsArray;
 use arrow::datatypes::{DataType, Schema, TimeUnit};
 use clap::ValueEnum;
 use serde_json::{Value, json};
@@ -190,23 +191,31 @@ fn guessed_types_keep_every_value() {
 }
 
 #[test]
-fn a_parameter_is_text_unless_it_reads_as_json() {
-    let cases = [
-        ("5", "Int64"),
-        ("-1.5", "Float64"),
-        ("true", "Boolean"),
-        ("\"5\"", "Utf8"),
-        ("007", "Utf8"),
-        ("5 cats", "Utf8"),
-        ("[1, 2]", "List(Int64)"),
-    ];
+fn a_parameter_is_text_unless_it_reads_as_json_and_meets_no_string_column() {
+    let columns = orders();
+    let parse = |text, sql| parse_parameter("p", text, sql, columns.arrow());
+    let cases =
+        [("5", "Int64"), ("-1.5", "Float64"), ("true", "Boolean"), ("\"5\"", "Utf8"), ("[1, 2]", "List(Int64)")];
     for (text, expected) in cases {
-        assert_eq!(parse_parameter(text).unwrap().data_type().to_string(), expected, "{text}");
+        assert_eq!(parse(text, "length(id) > $p AND id = $p2").data_type().to_string(), expected, "{text}");
     }
-    for text in ["None", "nan", "Infinity", "'tis", "'a'", " 5x", ""] {
-        assert_eq!(
-            parse_parameter(text).unwrap().as_ref(),
-            &arrow::array::StringArray::from(vec![text]) as &dyn arrow::array::Array
-        );
+    let as_text = ["007", "None", "nan", "'a'", "5 cats", ""].map(|text| (text, "$p IS NULL"));
+    for (text, sql) in as_text.into_iter().chain([("5", "id=$p"), ("1.10", "(`id` >= $p)"), ("\"a\"", "id != $p")]) {
+        assert_eq!(parse(text, sql).as_string::<i32>().value(0), text);
     }
+}
+
+#[test]
+fn a_last_row_of_totals_is_not_taken_for_data() {
+    let (rows, error) = read("id,unit_price\nTotal,1\nb,2\nTotal,3\n\n", &orders());
+    assert_eq!(rows.len(), 2);
+    assert!(error.starts_with("line 4: it looks like a row of totals"), "{error}");
+    assert_eq!(read("id,unit_price\n\"Total\",3\n", &orders()).0.len(), 1);
+}
+
+#[test]
+fn quotes_tell_the_empty_string_from_null_unless_every_cell_has_them() {
+    let table = table(&[("id", DataType::Int8), ("note", DataType::Utf8)]);
+    let rows = read("id,note\n1,\n2,\"\"\n\"3\",\"\"\n", &table).0;
+    assert_eq!(rows, [json!({"id": 1}), json!({"id": 2, "note": ""}), json!({"id": 3})]);
 }

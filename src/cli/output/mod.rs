@@ -1,5 +1,7 @@
 //! What commands print: results on standard output, and notes and progress on standard error.
 
+mod json;
+
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
@@ -10,8 +12,6 @@ use anyhow::Result;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type};
-use arrow::json::WriterBuilder;
-use arrow::json::writer::LineDelimited;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use arrow::util::pretty::pretty_format_batches;
 use serde_json::Value;
@@ -47,9 +47,7 @@ impl Output {
 
     pub fn rows(&mut self, rows: &RecordBatch) -> Result<()> {
         if self.json {
-            let mut writer = WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(Vec::new());
-            writer.write(rows)?;
-            return self.write(&writer.into_inner());
+            return self.write(&json::lines(rows)?);
         }
         // One row has the screen to itself, and someone who asks for one wants to read it.
         let limit = if io::stdout().is_terminal() && rows.num_rows() > 1 { CELL_CHARS } else { usize::MAX };
