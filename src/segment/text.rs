@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::format::text_index::StoredText;
 use crate::index::text::{Analyzer, List, Sieve, TermRows, Terms, Totals};
 use crate::index::{IndexSnapshot, RowSet};
-use crate::runtime::compute;
+use crate::runtime::compute_if_large;
 use crate::schema::FieldId;
 
 /// A query's terms in one column.
@@ -78,7 +78,7 @@ pub async fn sift(segment: &Arc<dyn Segment>, rows: RowSet, query: &ColumnTerms)
     let mut sieve = Sieve::new(&query.analyzer, query.terms.clone());
     let mut chunks = segment.clone().scan(rows.clone(), vec![query.column]);
     while let Some(chunk) = chunks.try_next().await? {
-        sieve = compute(move || {
+        sieve = compute_if_large(chunk.columns[0].get_buffer_memory_size(), move || {
             sieve.add(&chunk.rows, &chunk.columns[0]);
             Ok(sieve)
         })

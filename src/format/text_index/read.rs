@@ -13,12 +13,10 @@ use crate::error::{Error, Result};
 use crate::format::index::StoredIndex;
 use crate::index::Bits;
 use crate::index::text::{Analyzer, Lengths, TermRows, TermRowsBuilder, Terms, Totals};
-use crate::runtime::compute;
+use crate::runtime::compute_if_large;
 
 /// How many terms are fetched at a time.
 const TERMS_AT_ONCE: usize = 16;
-/// Unpacking more postings than this would hold up the other reads on its thread.
-const INLINE_POSTINGS: usize = 1 << 18;
 /// Keeps a damaged row address from sizing an allocation.
 const MAX_FRAGMENT_ROWS: usize = 1 << 28;
 
@@ -97,11 +95,7 @@ impl StoredText {
             }
         }
         let lists = try_join_all(reads).await?;
-        if lists.iter().map(|list| list.count).sum::<usize>() <= INLINE_POSTINGS {
-            join(&lists)
-        } else {
-            compute(move || join(&lists)).await
-        }
+        compute_if_large(lists.iter().map(|list| list.count * size_of::<Entry>()).sum(), move || join(&lists)).await
     }
 }
 

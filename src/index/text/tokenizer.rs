@@ -9,7 +9,7 @@ use super::analyzer::Analyzer;
 use super::vocabulary::Vocabulary;
 
 /// The memo starts again at this size. Common words are back in it at once.
-const MEMO_BYTES: usize = 8 << 20;
+const MEMO_BYTES: usize = 16 << 20;
 /// A longer word is unlikely to come again.
 const MEMO_WORD_BYTES: usize = 64;
 

@@ -33,7 +33,7 @@ pub struct TextQuery {
 /// The `k` best of `allowed` (one set for each segment), best first. BM25 statistics come from all of the view's live rows.
 ///
 /// Each column is a corpus of its own, and a row scores as its best column does. A tie goes to the
-/// later segment and then the earlier row, which is to the older write within a shard.
+/// earlier segment and then the earlier row.
 pub async fn best(view: &View, allowed: &[RowSet], query: &TextQuery, k: usize, trace: &Trace) -> Result<Vec<Hit>> {
     let clauses = parse::clauses(&query.query)?;
     let mut found = Vec::new();
@@ -51,8 +51,7 @@ pub async fn best(view: &View, allowed: &[RowSet], query: &TextQuery, k: usize, 
     if indexes.len() > 1 {
         found = best_of_each_row(found, k);
     }
-    let hit =
-        |(place, value): (Place, f32)| Hit { segment: view.segments.len() - 1 - place.source, row: place.row, value };
+    let hit = |(place, value): (Place, f32)| Hit { segment: place.source, row: place.row, value };
     Ok(found.into_iter().map(hit).collect())
 }
 
@@ -130,7 +129,7 @@ impl ColumnSearch<'_> {
         Ok(parts)
     }
 
-    /// Starts with the oldest segment, which as a rule is the largest and raises the bar for the others.
+    /// The `k` best rows of all parts. What one part finds raises the bar for the next.
     async fn pick(
         &mut self,
         parts: &[Vec<TextPart>],
@@ -139,7 +138,7 @@ impl ColumnSearch<'_> {
         k: usize,
     ) -> Result<Top> {
         let (view, mut top) = (self.view, Top::new(k));
-        for (source, ((masked, parts), allowed)) in view.segments.iter().zip(parts).zip(allowed).rev().enumerate() {
+        for (source, ((masked, parts), allowed)) in view.segments.iter().zip(parts).zip(allowed).enumerate() {
             for part in parts {
                 let (start, before) = (Instant::now(), top.offered());
                 for (fragment, lists) in &part.stretches {

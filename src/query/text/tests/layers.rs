@@ -122,7 +122,6 @@ impl Table {
         Self { store, view: View { schema: Arc::new(schema), segments: Vec::new() }, segments: Vec::new() }
     }
 
-    /// Adds an older segment.
     pub async fn add(&mut self, layer: Layer, values: Vec<Row>) {
         let third = values.len().div_ceil(3) as u32;
         let address = |at: u32| match layer {

@@ -102,11 +102,7 @@ async fn bm25_has_one_corpus_in_every_pair_of_layers() {
         table.add(newer, titles(["red", "blue"])).await;
         table.add(older, titles(["red"; 8])).await;
         let hits = table.search("red", 20).await;
-        assert_eq!(
-            hits.iter().map(|hit| hit.0).collect::<Vec<_>>(),
-            [1, 1, 1, 1, 1, 1, 1, 1, 0],
-            "older rows win ties"
-        );
+        assert_eq!(hits.iter().map(|hit| hit.0).collect::<Vec<_>>(), [0, 1, 1, 1, 1, 1, 1, 1, 1], "ties go by place");
         assert!(
             hits.iter().all(|hit| hit.2 == hits[0].2 && close(hit.2, (1.5f64 / 9.5).ln_1p())),
             "{newer:?} {older:?}"
