@@ -27,5 +27,5 @@ pub use lengths::{Lengths, Totals};
 pub use live::{LiveText, TextSnapshot};
 pub use postings::{List, TermRows, TermRowsBuilder};
 pub use sieve::Sieve;
-pub use terms::{Clause, Terms};
+pub use terms::{Clause, Stretch, Terms};
 pub use top::{Place, Top};

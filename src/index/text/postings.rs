@@ -152,6 +152,17 @@ impl List {
         Self { postings: postings.clone(), range }
     }
 
+    pub(super) fn within(&self, rows: &Range<u32>) -> Self {
+        let entries = self.entries();
+        // As a rule the rows span the whole list, which its ends show.
+        let place = |offset| match entries {
+            [first, ..] if offset <= first.offset => 0,
+            [.., last] if offset > last.offset => entries.len(),
+            _ => entries.partition_point(|posting| posting.offset < offset),
+        };
+        Self::new(&self.postings, self.range.start + place(rows.start)..self.range.start + place(rows.end))
+    }
+
     /// Some of this list's postings, without their positions.
     pub(super) fn select(&self, chosen: impl Iterator<Item = usize>) -> Self {
         let postings = Postings { entries: chosen.map(|at| self.entries()[at]).collect(), ..Postings::default() };

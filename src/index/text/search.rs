@@ -43,8 +43,7 @@ type Candidate = (u32, f64);
 impl Search<'_> {
     /// Rows that are in every list.
     pub(super) fn all(mut self, terms: &[Weighted]) {
-        let lists: Vec<_> = terms.iter().map(|term| &term.list).collect();
-        for_each_common(&lists, self.allowed, |offset, entries| {
+        for_each_common(terms.iter().map(|term| &term.list), self.allowed, |offset, entries| {
             let scores =
                 terms.iter().zip(entries).map(|(term, &at)| self.bm25.score(term.weight, term.list.entries()[at]));
             self.offer((offset, scores.sum()));
@@ -164,11 +163,15 @@ impl Search<'_> {
 }
 
 /// Visits each allowed row that all the lists have, with its place in each. The shortest list leads.
-pub(super) fn for_each_common(lists: &[&List], allowed: &Bits, mut visit: impl FnMut(u32, &[usize])) {
-    let mut order: Vec<_> = lists.iter().map(|list| list.entries()).enumerate().collect();
+pub(super) fn for_each_common<'a>(
+    lists: impl IntoIterator<Item = &'a List>,
+    allowed: &Bits,
+    mut visit: impl FnMut(u32, &[usize]),
+) {
+    let mut order: Vec<_> = lists.into_iter().map(List::entries).enumerate().collect();
     order.sort_unstable_by_key(|(_, entries)| entries.len());
     let Some(((lead, leading), others)) = order.split_first() else { return };
-    let mut places = vec![0; lists.len()];
+    let mut places = vec![0; order.len()];
     for (at, &Posting { offset, .. }) in leading.iter().enumerate() {
         let has_row = |&(list, entries): &(usize, &[Posting])| {
             places[list] = seek(entries, places[list], offset);

@@ -1,5 +1,8 @@
 //! A query as one column's analyzer reads it, and which rows match it.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
+
 use lance_tokenizer::TokenStream;
 
 use super::analyzer::Analyzer;
@@ -14,6 +17,8 @@ use crate::index::{Bits, RowId};
 
 /// The most terms that a query may have.
 const MAX_TERMS: usize = 4096;
+/// The most postings that one step of a search can meet, if every row has every term.
+const POSTINGS_PER_STEP: usize = 1 << 22;
 
 /// A stretch of a query's text.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,11 +27,24 @@ pub enum Clause<'a> {
     Phrase(&'a str),
 }
 
+/// Some rows of one fragment to search.
+pub struct Stretch<'a> {
+    pub source: usize,
+    pub fragment: u32,
+    pub allowed: &'a Bits,
+    /// One for each term.
+    pub lists: &'a [List],
+    /// The same with positions, though they need only hold the phrase candidates.
+    pub placed: &'a [List],
+}
+
 pub struct Terms {
+    /// Repeats included.
+    count: usize,
     terms: Vocabulary,
     /// How often each term stands outside a phrase. As in Lance, it scores that many times.
     loose: Vec<u32>,
-    in_phrase: Vec<bool>,
+    placed: Vec<bool>,
     /// Each has two tokens or more, in the order written.
     phrases: Vec<Vec<Token>>,
     all: bool,
@@ -54,19 +72,23 @@ impl Terms {
                 _ => words.extend(tokens),
             }
         }
-        let (mut loose, mut in_phrase) = (vec![0; terms.len() as usize], vec![false; terms.len() as usize]);
+        let (mut loose, mut placed) = (vec![0; terms.len() as usize], vec![false; terms.len() as usize]);
         words.iter().for_each(|token| loose[token.term as usize] += 1);
-        phrases.iter().flatten().for_each(|token| in_phrase[token.term as usize] = true);
-        Ok(Self { terms, loose, in_phrase, phrases, all })
+        phrases
+            .iter()
+            .filter(|phrase| has_order(phrase))
+            .flatten()
+            .for_each(|token| placed[token.term as usize] = true);
+        Ok(Self { count, terms, loose, placed, phrases, all })
     }
 
     /// The distinct terms, each with whether its positions are needed. Lists are given in this order.
     pub fn iter(&self) -> impl Iterator<Item = (&str, bool)> {
-        self.terms.iter().zip(self.in_phrase.iter().copied())
+        self.terms.iter().zip(self.placed.iter().copied())
     }
 
-    pub fn has_phrases(&self) -> bool {
-        !self.phrases.is_empty()
+    pub fn needs_positions(&self) -> bool {
+        self.phrases.iter().any(|phrase| has_order(phrase))
     }
 
     pub(super) fn number(&self, term: &str) -> Option<u32> {
@@ -77,44 +99,49 @@ impl Terms {
     pub fn phrase_candidates(&self, lists: &[List], allowed: &Bits) -> Bits {
         let mut rows = Bits::default();
         for phrase in &self.phrases {
-            for_each_common(&lists_of(phrase, lists), allowed, |offset, _| rows.insert(offset));
+            let terms: BTreeSet<_> = phrase.iter().map(|token| token.term as usize).collect();
+            for_each_common(terms.into_iter().map(|term| &lists[term]), allowed, |offset, _| rows.insert(offset));
         }
         rows
     }
 
-    /// Offers the matching rows of one fragment to `top`. `placed` are the lists with positions, which
-    /// need only hold the phrase candidates.
-    pub fn search(
-        &self,
-        (lists, placed): (&[List], &[List]),
-        statistics: &Statistics,
-        (source, fragment, allowed): (usize, u32, &Bits),
-        top: &mut Top,
-    ) {
+    /// Cuts a stretch into ranges of rows, so that a search of one takes bounded time and memory.
+    pub fn steps(&self, stretch: &Stretch) -> impl Iterator<Item = Range<u32>> + use<> {
+        let ends = stretch.lists.iter().filter_map(|list| list.entries().first().zip(list.entries().last()));
+        let rows =
+            ends.fold(u32::MAX..0, |rows, (first, last)| rows.start.min(first.offset)..rows.end.max(last.offset + 1));
+        let width = POSTINGS_PER_STEP / self.count.max(1);
+        rows.step_by(width).map(move |start| start..start.saturating_add(width as u32))
+    }
+
+    /// Offers the matches among some of a stretch's rows to `top`.
+    pub fn search(&self, stretch: &Stretch, rows: Range<u32>, statistics: &Statistics, top: &mut Top) {
         let bm25 = Bm25::new(statistics.totals);
         let weight = |term: usize| bm25.weight(statistics.rows_with[term]);
-        let loose = self.loose.iter().enumerate().filter(|(_, times)| **times > 0);
-        let mut scoring: Vec<_> = loose
-            .map(|(term, &times)| Weighted { list: lists[term].clone(), weight: weight(term) * times as f32 })
-            .collect();
+        let mut scoring = Vec::with_capacity(self.count);
+        for (term, &times) in self.loose.iter().enumerate().filter(|(_, times)| **times > 0) {
+            scoring.push(Weighted { list: stretch.lists[term].within(&rows), weight: weight(term) * times as f32 });
+        }
         // A phrase scores as its terms do, in the rows that have it.
         for phrase in &self.phrases {
-            let lists = with_phrase(phrase, &lists_of(phrase, placed), allowed);
-            scoring.extend(
-                phrase.iter().zip(lists).map(|(token, list)| Weighted { list, weight: weight(token.term as usize) }),
-            );
+            let lists: Vec<_> = phrase.iter().map(|token| stretch.placed[token.term as usize].within(&rows)).collect();
+            for (token, list) in phrase.iter().zip(with_phrase(phrase, &lists, stretch.allowed)) {
+                scoring.push(Weighted { list, weight: weight(token.term as usize) });
+            }
         }
-        let search = Search { bm25, allowed, first: Place { source, row: RowId::new(fragment, 0) }, top };
+        let first = Place { source: stretch.source, row: RowId::new(stretch.fragment, 0) };
+        let search = Search { bm25, allowed: stretch.allowed, first, top };
         if scoring.len() > 1 && self.all { search.all(&scoring) } else { search.any(&scoring) }
     }
 }
 
-fn lists_of<'a>(phrase: &[Token], lists: &'a [List]) -> Vec<&'a List> {
-    phrase.iter().map(|token| &lists[token.term as usize]).collect()
+/// N-grams all have one position, so a phrase of them asks only that a row have them all.
+fn has_order(phrase: &[Token]) -> bool {
+    phrase[0].position != phrase[phrase.len() - 1].position
 }
 
 /// Narrows each token's list to the rows where the tokens stand as far apart as in the query.
-fn with_phrase(phrase: &[Token], lists: &[&List], allowed: &Bits) -> Vec<List> {
+fn with_phrase(phrase: &[Token], lists: &[List], allowed: &Bits) -> Vec<List> {
     let mut matches = Vec::new();
     for_each_common(lists, allowed, |_, entries| {
         let follows = |start: &u32| {
@@ -123,10 +150,10 @@ fn with_phrase(phrase: &[Token], lists: &[&List], allowed: &Bits) -> Vec<List> {
                 lists[at].positions(entries[at]).binary_search(&position).is_ok()
             })
         };
-        if lists[0].positions(entries[0]).iter().any(follows) {
+        if !has_order(phrase) || lists[0].positions(entries[0]).iter().any(follows) {
             matches.extend_from_slice(entries);
         }
     });
-    let narrow = |(at, list): (usize, &&List)| list.select(matches.iter().skip(at).step_by(lists.len()).copied());
+    let narrow = |(at, list): (usize, &List)| list.select(matches.iter().skip(at).step_by(lists.len()).copied());
     lists.iter().enumerate().map(narrow).collect()
 }

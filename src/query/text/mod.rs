@@ -11,7 +11,7 @@ use futures::future::try_join_all;
 
 use super::{Hit, Trace};
 use crate::error::{Error, Result};
-use crate::index::text::{Analyzer, List, Place, Statistics, Terms, Top, Totals};
+use crate::index::text::{Analyzer, List, Place, Statistics, Stretch, Terms, Top, Totals};
 use crate::index::{Bits, RowSet};
 use crate::schema::{IndexKind, IndexSpec, TableSchema, TextOptions};
 use crate::segment::text::{ColumnTerms, TextPart, sift};
@@ -143,13 +143,16 @@ impl ColumnSearch<'_> {
                 let (start, before) = (Instant::now(), top.offered());
                 for (fragment, lists) in &part.stretches {
                     let Some(allowed) = allowed.fragment(*fragment).filter(|rows| rows.count() > 0) else { continue };
-                    let reread = match !part.has_positions && self.query.terms.has_phrases() {
+                    let reread = match !part.has_positions && self.query.terms.needs_positions() {
                         true => Some(Box::pin(self.positions_from_text(masked, *fragment, lists, allowed)).await?),
                         false => None,
                     };
                     let placed = reread.as_ref().unwrap_or(lists);
-                    self.query.terms.search((lists, placed), statistics, (source, *fragment, allowed), &mut top);
-                    self.take_turns(lists).await;
+                    let stretch = Stretch { source, fragment: *fragment, allowed, lists, placed };
+                    for rows in self.query.terms.steps(&stretch) {
+                        self.query.terms.search(&stretch, rows, statistics, &mut top);
+                        self.take_turns(lists).await;
+                    }
                 }
                 self.record(masked, "text search", part, (allowed.count(), top.offered() - before), start);
             }

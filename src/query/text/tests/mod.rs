@@ -166,6 +166,18 @@ async fn phrases_keep_order_gaps_and_repeats() {
     }
 }
 
+#[tokio::test]
+async fn a_long_query_is_searched_in_steps_that_miss_no_row() {
+    let mut table = Table::new(&TextOptions::default());
+    table.add(Layer::Generation, random_rows(&mut random(9), 3000)).await;
+    let query = r#"w30 "red fox" "#;
+    for all_words in [false, true] {
+        let (once, often) = (table.scores(query, all_words).await, table.scores(&query.repeat(1000), all_words).await);
+        assert!(once.len() == often.len() && !once.is_empty());
+        assert!(once.iter().all(|(row, &score)| close(often[row], 1000.0 * f64::from(score))));
+    }
+}
+
 #[test]
 fn quotes_pair_from_the_left() {
     assert_eq!(parse::clauses(r#"a "b c" d"#).unwrap(), [Words("a"), Phrase("b c"), Words("d")]);
