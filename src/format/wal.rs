@@ -124,14 +124,19 @@ impl WalCodec {
             field.metadata.insert(LANCE_FIELD_ID_KEY.into(), field.id.to_string());
             field.children.iter_mut().for_each(declare_id);
         }
-        let fields = |columns: &[LanceField]| -> Fields {
+        let fields = |columns: &[LanceField], tombstone: Field| -> Fields {
             let columns =
                 columns.iter().map(|field| Field::from(field).with_nullable(!table.key().contains(&field.id)));
-            columns.chain([Field::new(TOMBSTONE, DataType::Boolean, false)]).collect()
+            columns.chain([tombstone]).collect()
         };
+        let tombstone = Field::new(TOMBSTONE, DataType::Boolean, false);
+        // Stock replay keeps an entry's schema if the fields equal its own, and then refuses it for
+        // our metadata. If any field differs, it gives the rows its own schema.
+        let marked = tombstone.clone().with_metadata([("pennon".to_owned(), "true".to_owned())].into());
         let mut with_ids = table.lance().fields.clone();
         with_ids.iter_mut().for_each(declare_id);
-        Self { schema: Arc::new(Schema::new(fields(&table.lance().fields))), declared: fields(&with_ids), table }
+        let schema = Arc::new(Schema::new(fields(&table.lance().fields, tombstone)));
+        Self { schema, declared: fields(&with_ids, marked), table }
     }
 
     /// Whole rows, which are in the table's schema, as changes.
