@@ -32,7 +32,9 @@ pub struct Serve {
 
 impl Serve {
     pub async fn run(self) -> Result<()> {
-        let filter = EnvFilter::try_from_env("PENNON_LOG").unwrap_or_else(|_| "warn,pennon=info".into());
+        // Lance warns about our store's URL scheme each time that it is handed the store.
+        let default = "warn,pennon=info,lance_io::object_store=error";
+        let filter = EnvFilter::try_from_env("PENNON_LOG").unwrap_or_else(|_| default.into());
         let terminal = std::io::stderr().is_terminal();
         tracing_subscriber::fmt().with_env_filter(filter).with_ansi(terminal).with_writer(std::io::stderr).init();
 
