@@ -28,6 +28,11 @@ def program(variable: str, name: str | None = None) -> str:
     return path
 
 
+def wal_entries(folder: Path) -> list[Path]:
+    """The WAL entries in a store, by position."""
+    return sorted(folder.glob("*.lance/*_mem_wal/*/wal/*.arrow"), key=lambda path: int(path.stem[::-1], 2))
+
+
 @dataclass(frozen=True)
 class Store:
     """What `--store` names, and the environment that reaches it."""
