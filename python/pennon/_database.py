@@ -12,8 +12,8 @@ from . import _indexes, _messages
 from ._connection import Connection
 from ._errors import InvalidInput
 from ._indexes import Index
+from ._ipc import END_OF_STREAM
 from ._messages import Names, build
-from ._rows import END_OF_STREAM
 from ._table import Table
 from ._values import CONVERSION_ERRORS
 from .v1 import pennon_pb2 as pb

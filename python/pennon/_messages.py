@@ -8,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 from google.protobuf.message import Message
 
-from . import _values
+from . import _ipc, _values
 from ._errors import InvalidInput
-from ._rows import to_ipc
 from .v1 import pennon_pb2 as pb
 
 Names = str | Iterable[str]
@@ -80,7 +79,7 @@ def predicate(where: str | None, params: Mapping[str, Any] | None) -> pb.Filter 
     if not params:
         return build(pb.Filter, sql=where)
     row = pa.table({name: _parameter(name, value) for name, value in params.items()})
-    return build(pb.Filter, sql=where, parameters=bytes(to_ipc(row)))
+    return build(pb.Filter, sql=where, parameters=bytes(_ipc.write(row)))
 
 
 def _parameter(name: str, value: Any) -> pa.Array:

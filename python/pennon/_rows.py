@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from . import _values
+from . import _ipc, _values
 from ._errors import InvalidInput
 
 Rows: TypeAlias = Any
@@ -20,15 +20,7 @@ Rows: TypeAlias = Any
 Keys: TypeAlias = Any
 """One key or a list of them, each a tuple if the key is composite, or rows that hold the key columns."""
 
-END_OF_STREAM = b"\xff\xff\xff\xff\x00\x00\x00\x00"
 _WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-
-
-def to_ipc(rows: pa.Table) -> pa.Buffer:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, rows.schema) as writer:
-        writer.write_table(rows)
-    return sink.getvalue()
 
 
 def split(rows: pa.Table, limit: int) -> Iterator[pa.Table]:
@@ -79,8 +71,7 @@ class Encoder:
     def __init__(self, schema: pa.Schema, key: Sequence[str]) -> None:
         self._types = {field.name: field.type for field in schema}
         self._key = key
-        self._key_schema = pa.schema((name, self._types[name]) for name in key)
-        self._key_header = self._key_schema.serialize().to_pybytes()
+        self._key_writer = _ipc.KeyWriter(pa.schema((name, self._types[name]) for name in key))
 
     def table(self, rows: Rows) -> pa.Table:
         if isinstance(rows, pa.Table):
@@ -98,14 +89,16 @@ class Encoder:
         raise InvalidInput(f"rows must be Arrow data, a DataFrame or a list of dicts, not {type(rows).__name__}")
 
     def keys(self, keys: Keys) -> bytes:
+        if stream := self._key_writer.one(keys[0] if type(keys) is list and len(keys) == 1 else keys):
+            return stream
         if not self._key:
             raise InvalidInput("the table has no key")
         if type(keys) is not list:
             if _is_table(keys) or hasattr(keys, "schema"):
-                return bytes(to_ipc(self.table(keys)))
+                return bytes(_ipc.write(self.table(keys)))
             keys = self._key_list(keys)
         if keys and isinstance(keys[0], dict):
-            return bytes(to_ipc(self.table(keys)))
+            return bytes(_ipc.write(self.table(keys)))
         if len(self._key) == 1 and not (keys and isinstance(keys[0], tuple)):
             columns = [keys]
         elif all(isinstance(key, (tuple, list)) and len(key) == len(self._key) for key in keys):
@@ -113,9 +106,7 @@ class Encoder:
         else:
             raise InvalidInput(f"each key must be a tuple of ({', '.join(self._key)})")
         arrays = [_values.array(name, part, self._types[name]) for name, part in zip(self._key, columns, strict=True)]
-        # Keys are never dictionaries, so this is a whole stream, made without a writer's set-up.
-        batch = pa.RecordBatch.from_arrays(arrays, schema=self._key_schema)
-        return b"".join((self._key_header, batch.serialize(), END_OF_STREAM))
+        return self._key_writer.columns(arrays)
 
     def _key_list(self, keys: Keys) -> list[Any]:
         if isinstance(keys, (pa.Array, pa.ChunkedArray)):

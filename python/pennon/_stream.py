@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from . import _ipc
 from ._connection import Connection
 from ._errors import Error, Timeout, Unavailable
 from ._messages import Producer
-from ._rows import split, to_ipc
+from ._rows import split
 from .v1 import pennon_pb2 as pb
 
 # Parts this large fill a WAL entry well, and leave the node room for many at once.
@@ -90,7 +91,7 @@ class UpsertStream:
             end = rows + len(batch)
             for part in split(batch, _PART_BYTES):
                 rows += len(part)
-                request = producer.request(self._table, pb.WriteRequest.UPSERT_FIELD_NUMBER, to_ipc(part))
+                request = producer.request(self._table, pb.WriteRequest.UPSERT_FIELD_NUMBER, _ipc.write(part))
                 self._wait_until(self._has_room)
                 with self._changed:
                     self._in_flight.append(_Part(len(request), Acknowledged(number + (rows == end), rows)))

@@ -6,12 +6,12 @@ from typing import Any, Literal, overload
 
 import pyarrow as pa
 
-from . import _indexes, _messages
+from . import _indexes, _ipc, _messages
 from ._connection import Connection, Progress
 from ._errors import InvalidInput
 from ._messages import Names, build
 from ._reader import ScanReader
-from ._rows import Encoder, Keys, Rows, each_batch, to_ipc
+from ._rows import Encoder, Keys, Rows, each_batch
 from ._stream import Acknowledged, UpsertStream
 from .v1 import pennon_pb2 as pb
 
@@ -41,7 +41,7 @@ class Table:
 
         This is one request of at most 256 MiB, atomic in each shard. Where a key repeats, the later row wins.
         """
-        arrow = to_ipc(self._encoder.table(rows))
+        arrow = _ipc.write(self._encoder.table(rows))
         return self._connection.write(self.name, pb.WriteRequest.UPSERT_FIELD_NUMBER, arrow, timeout)
 
     def upsert_stream(
@@ -243,4 +243,4 @@ class Table:
         chunks = self._connection.chunks(method, request, timeout)
         if explain:
             return _messages.steps(chunks[-1].steps)
-        return pa.ipc.open_stream(pa.BufferReader(b"".join([chunk.arrow for chunk in chunks]))).read_all()
+        return _ipc.read(b"".join([chunk.arrow for chunk in chunks]))
