@@ -124,9 +124,10 @@ def reopen(run: Run) -> Iterator[Result]:
     )
     yield recall_result("Recall@10 after a restart", figures["after"])
     reopening = f"Reopening with {figures['replayed']:,} of {writes:,} rows in the WAL"
-    yield against(
-        f"{reopening}, until the first search", figures["first_search"], "stock MemWAL", theirs, "s", "≤", 0.2
-    )
+    first_search = f"{reopening}, until the first search"
+    result = against(first_search, figures["first_search"], "stock MemWAL", theirs, "s", "≤", 0.2)
+    # A node that had flushed some rows by itself had less to do than the peer, so there is no verdict.
+    yield result if figures["replayed"] == writes else result._replace(met=None)
     yield Result(f"{reopening}, until all are linked", show(figures["linked"], "s"))
 
 
