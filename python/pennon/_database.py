@@ -57,11 +57,13 @@ class Database:
         shards: int | None = None,
         indexes: Mapping[str, Index] | None = None,
         *,
+        shard_by: str | None = None,
         timeout: float | None = None,
     ) -> Table:
         """Creates an empty table, with one shard by default.
 
         Without `key`, the key is what the schema marks as Lance's primary key. A table with none is append-only.
+        `shard_by` is the key column whose hash picks a row's shard, by default the first.
         """
         try:
             columns = pa.schema(schema).serialize().to_pybytes()
@@ -73,6 +75,7 @@ class Database:
             schema=columns + END_OF_STREAM,
             key=_messages.names(key),
             shards=shards,
+            shard_by=shard_by,
             indexes=[_indexes.to_message(column, index) for column, index in (indexes or {}).items()],
         )
         return Table(self._connection, self._connection.call("CreateTable", request, timeout))

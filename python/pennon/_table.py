@@ -29,6 +29,7 @@ class Table:
         self.schema: pa.Schema = pa.ipc.open_stream(info.schema).schema
         self.key: list[str] = list(info.key)
         self.shards: int = info.shards
+        self.shard_by: str | None = info.shard_by or None
         self.indexes = [(index.column, _indexes.from_message(index)) for index in info.indexes]
         self._connection = connection
         self._encoder = Encoder(self.schema, self.key)

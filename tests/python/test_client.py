@@ -107,6 +107,18 @@ def test_composite_keys_are_tuples_and_a_string_is_one_key(db):
     assert sorted(files.scan()["source"].to_pylist()) == ["a", "b"]
 
 
+def test_rows_are_sharded_by_a_key_column_and_no_other(db):
+    schema = pa.schema({"chunk": pa.int8(), "source": pa.string(), "region": pa.string()})
+    key = ["chunk", "source"]
+    with pytest.raises(pennon.InvalidInput, match="region"):
+        db.create_table("chunks", schema, key=key, shards=4, shard_by="region")
+    db.create_table("chunks", schema, key=key, shards=4, shard_by="source")
+    chunks = db.open_table("chunks")
+    chunks.upsert({"chunk": range(40), "source": ["a.pdf"] * 40})
+    assert chunks.shard_by == "source"
+    assert sorted(shard["memtable_rows"] for shard in chunks.status()["shards"]) == [0, 0, 0, 40]
+
+
 def test_the_latest_write_wins_in_every_read(docs):
     assert docs.upsert(pa.concat_tables([rows(range(50), 1), rows(range(10), 2)])) == 60
     docs.delete([*range(40, 60), 1000])

@@ -35,18 +35,20 @@ class CountResponse(_message.Message):
     def __init__(self, rows: _Optional[int] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ...) -> None: ...
 
 class CreateTableRequest(_message.Message):
-    __slots__ = ["indexes", "key", "schema", "shards", "table"]
+    __slots__ = ["indexes", "key", "schema", "shard_by", "shards", "table"]
     INDEXES_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
+    SHARD_BY_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     indexes: _containers.RepeatedCompositeFieldContainer[Index]
     key: _containers.RepeatedScalarFieldContainer[str]
     schema: bytes
+    shard_by: str
     shards: int
     table: str
-    def __init__(self, table: _Optional[str] = ..., schema: _Optional[bytes] = ..., key: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., indexes: _Optional[_Iterable[_Union[Index, _Mapping]]] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., schema: _Optional[bytes] = ..., key: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., indexes: _Optional[_Iterable[_Union[Index, _Mapping]]] = ..., shard_by: _Optional[str] = ...) -> None: ...
 
 class DropTableRequest(_message.Message):
     __slots__ = ["purge", "table"]
@@ -264,18 +266,20 @@ class Step(_message.Message):
     def __init__(self, segment: _Optional[str] = ..., operation: _Optional[str] = ..., index: _Optional[str] = ..., rows_in: _Optional[int] = ..., rows_out: _Optional[int] = ..., seconds: _Optional[float] = ...) -> None: ...
 
 class TableInfo(_message.Message):
-    __slots__ = ["indexes", "key", "schema", "shards", "table"]
+    __slots__ = ["indexes", "key", "schema", "shard_by", "shards", "table"]
     INDEXES_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
+    SHARD_BY_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     indexes: _containers.RepeatedCompositeFieldContainer[Index]
     key: _containers.RepeatedScalarFieldContainer[str]
     schema: bytes
+    shard_by: str
     shards: int
     table: str
-    def __init__(self, table: _Optional[str] = ..., schema: _Optional[bytes] = ..., key: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., indexes: _Optional[_Iterable[_Union[Index, _Mapping]]] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., schema: _Optional[bytes] = ..., key: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., indexes: _Optional[_Iterable[_Union[Index, _Mapping]]] = ..., shard_by: _Optional[str] = ...) -> None: ...
 
 class TableStatus(_message.Message):
     __slots__ = ["base_fragments", "base_rows", "base_version", "disk_bytes", "error", "rows", "shards", "table"]
