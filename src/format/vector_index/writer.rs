@@ -14,6 +14,8 @@ use lance_core::datatypes::Schema;
 use lance_index::pb::vector_index_details::{Compression, ScalarQuantization};
 use lance_index::pb::{self, HnswParameters, VectorIndexDetails, VectorMetricType};
 use lance_index::vector::DISTANCE_TYPE_KEY;
+use lance_index::vector::hnsw::HnswMetadata;
+use lance_index::vector::hnsw::builder::HnswBuildParams;
 use lance_index::vector::ivf::storage::IvfModel;
 use lance_index::vector::sq::storage::SQ_METADATA_KEY;
 use lance_table::format::IndexFile;
@@ -103,12 +105,16 @@ impl<'a> IndexWriter<'a> {
         self.centroids.extend_from_slice(centroid);
         self.vector_rows.add_partition(count);
         self.graph_rows.add_partition(level_offsets[LEVELS]);
-        let described = json!({
-            "entry_point": packed.graph().map_or(0, |(_, entry)| entry),
-            "params": {"max_level": LEVELS, "m": EDGES_CHOSEN, "ef_construction": LINK_WIDTH, "prefetch_distance": 2},
-            "level_offsets": level_offsets,
-        });
-        self.described_graphs.push(described.to_string());
+        // Stock compaction fails unless this is byte for byte the JSON that Lance would write.
+        let described = HnswMetadata {
+            entry_point: packed.graph().map_or(0, |(_, entry)| entry),
+            params: HnswBuildParams::default()
+                .max_level(LEVELS as u16)
+                .num_edges(EDGES_CHOSEN)
+                .ef_construction(LINK_WIDTH),
+            level_offsets: level_offsets.into_iter().map(|offset| offset as usize).collect(),
+        };
+        self.described_graphs.push(serde_json::to_string(&described).map_err(Error::internal)?);
         Ok(())
     }
 
