@@ -1,32 +1,12 @@
 //! Extends indexes of the kinds that only stock Lance can write, such as IVF_PQ and bitmaps.
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-use futures::future::BoxFuture;
-use lance::dataset::builder::DatasetBuilder;
-use lance::index::optimize::plan_optimize_indices;
-use lance::session::Session;
-use lance_index::optimize::OptimizeOptions;
-use lance_io::object_store::{ObjectStore, ObjectStoreParams, ObjectStoreProvider, ObjectStoreRegistry};
-use lance_table::io::commit::ConditionalPutCommitHandler;
+use pennon_stock::Extension;
 use serde_json::Value;
-use url::Url;
 
 use super::dataset::{Dataset, Edit};
 use super::file::{FileReader, lance_store};
 use super::index::{StoredIndex, kind_of};
 use crate::error::Result;
-
-#[derive(Debug)]
-struct Provider(Arc<ObjectStore>);
-
-#[async_trait]
-impl ObjectStoreProvider for Provider {
-    async fn new_store(&self, _: Url, _: &ObjectStoreParams) -> lance_core::Result<ObjectStore> {
-        Ok(self.0.as_ref().clone())
-    }
-}
 
 /// Whether Pennon's own segments can join this one in an index. Lance wants all the segments of a
 /// vector index to agree in how they search and quantise.
@@ -47,33 +27,17 @@ pub async fn is_native(index: &StoredIndex) -> Result<bool> {
 
 /// Writes one segment for the rows that the index lacks and those of its newest `merged` segments.
 /// Nothing is committed. The edit is empty if Lance finds nothing to do.
-pub fn extend<'a>(dataset: &'a Dataset, name: &'a str, merged: usize) -> BoxFuture<'a, Result<Edit>> {
-    // Lance's futures are too deep for the compiler to prove a caller's `Send`.
-    Box::pin(write_segment(dataset, name, merged))
-}
-
-async fn write_segment(dataset: &Dataset, name: &str, merged: usize) -> Result<Edit> {
-    let registry = ObjectStoreRegistry::empty();
-    registry.insert("pennon", Arc::new(Provider(lance_store(dataset.store()))));
-    let job_bytes = dataset.store().budget().job_bytes();
-    let _memory = dataset.store().budget().reserve(job_bytes / 2);
-    let stock = DatasetBuilder::from_uri(format!("pennon:///{}", dataset.root()))
-        .with_session(Arc::new(Session::new(job_bytes / 8, job_bytes / 8, Arc::new(registry))))
-        .with_commit_handler(Arc::new(ConditionalPutCommitHandler))
-        .with_version(dataset.version());
-    let stock = Box::pin(stock.load()).await?;
-    let options = OptimizeOptions::merge(merged).index_names(vec![name.into()]);
-    let plan = Box::pin(plan_optimize_indices(&stock, &options)).await?;
-    let mut parts = Vec::new();
-    for task in &plan.tasks {
-        parts.extend(Box::pin(task.execute(&stock)).await?);
-    }
-    let mut edit = Edit::default();
-    for merge in &plan.merges {
-        if let Some(result) = Box::pin(merge.execute(&stock, &parts)).await? {
-            edit.added_indexes.push(result.segment);
-            edit.removed_indexes.extend(result.replaces);
-        }
-    }
-    Ok(edit)
+pub async fn extend(dataset: &Dataset, name: &str, merged: usize) -> Result<Edit> {
+    let budget = dataset.store().budget();
+    let _memory = budget.reserve(budget.job_bytes() / 2);
+    let extension = Extension {
+        store: lance_store(dataset.store()),
+        root: dataset.root().to_string(),
+        version: dataset.version(),
+        index: name.into(),
+        merged,
+        cache_bytes: budget.job_bytes() / 8,
+    };
+    let segments = extension.write().await?;
+    Ok(Edit { added_indexes: segments.added, removed_indexes: segments.replaced, ..Edit::default() })
 }
