@@ -86,7 +86,12 @@ impl BTreeSnapshot {
     pub fn search(&self, wanted: &ValueSet, within: &RowSet) -> Result<RowSet> {
         let mut marks = Marks::new(within);
         for run in self.runs.iter() {
-            for span in wanted.spans(&run.values)? {
+            let spans = if wanted.is_long_for(run.rows.len()) {
+                wanted.matches(&run.values)?.set_slices().map(|(start, end)| start..end).collect()
+            } else {
+                wanted.spans(&run.values)?
+            };
+            for span in spans {
                 marks.extend(run.rows[span].iter().map(|&row| RowId::new(0, row)));
             }
         }

@@ -10,9 +10,9 @@ mod value_set;
 #[cfg(test)]
 mod tests;
 
-use arrow::array::{Array, ArrayRef, DynComparator, UInt32Array, make_comparator};
+use arrow::array::{Array, ArrayRef, AsArray, DynComparator, Float64Array, UInt32Array, make_comparator};
 use arrow::compute::{SortOptions, cast, concat, sort_to_indices};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Float64Type};
 
 pub use live::{BTreeSnapshot, LiveBTree};
 pub use marks::Marks;
@@ -37,6 +37,16 @@ pub fn ordered_values(column: &ArrayRef) -> Result<ArrayRef> {
         DataType::Dictionary(_, values) => Ok(cast(column, values)?),
         _ => Ok(column.clone()),
     }
+}
+
+/// Floats in which every NaN is the one that sorts above all numbers.
+pub fn with_one_nan(floats: &ArrayRef) -> Result<ArrayRef> {
+    let alike = as_f64(floats)?.unary::<_, Float64Type>(|float| if float.is_nan() { f64::NAN } else { float });
+    Ok(cast(&alike, floats.data_type())?)
+}
+
+fn as_f64(floats: &ArrayRef) -> Result<Float64Array> {
+    Ok(cast(floats, &DataType::Float64)?.as_primitive().clone())
 }
 
 /// The positions of `values`, in the order of the values.

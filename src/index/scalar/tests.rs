@@ -70,15 +70,15 @@ fn every_snapshot_answers_as_a_plain_list_would() {
 }
 
 #[test]
-fn both_zeros_are_one_number_and_nan_is_the_greatest() {
-    let values = Float32Array::from(vec![-1.0, -0.0, 0.0, 1.0, f32::NAN]);
+fn both_zeros_are_one_number_and_every_nan_is_the_greatest() {
+    let values = Float32Array::from(vec![-1.0, -0.0, 0.0, 1.0, f32::NAN, -f32::NAN]);
     for zero in [-0.0, 0.0] {
         let zero: ArrayRef = Arc::new(Float32Array::from(vec![zero]));
         let passing =
             |accept| Vec::from_iter(ValueSet::compared(&zero, accept).unwrap().matches(&values).unwrap().set_indices());
         assert_eq!(passing([true, false, false]), [0]);
         assert_eq!(passing([false, true, false]), [1, 2]);
-        assert_eq!(passing([false, false, true]), [3, 4]);
+        assert_eq!(passing([false, false, true]), [3, 4, 5]);
     }
 }
 

@@ -5,17 +5,17 @@
 //! scans both ask this one type, so they cannot disagree.
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Datum, Float64Array, Scalar, StringArray, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp;
 use arrow::compute::{cast, filter, is_not_null, take};
-use arrow::datatypes::{DataType, Float64Type};
+use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use foldhash::HashSet;
 
-use super::{comparator, joined, order, partition_point};
+use super::{as_f64, comparator, joined, order, partition_point, with_one_nan};
 use crate::error::Result;
 
 /// Up to this many points, a vectorised pass for each beats looking every value up.
@@ -49,13 +49,29 @@ impl ValueSet {
     pub fn compared(value: &ArrayRef, accept: [bool; 3]) -> Result<Self> {
         let points = as_points(value)?;
         let last = 2 * points.len();
-        Ok(Self::new(points, |cell| last > 0 && accept[usize::from(cell > 0) + usize::from(cell == last)]))
+        Self::new(points, |cell| last > 0 && accept[usize::from(cell > 0) + usize::from(cell == last)])
+            .with_nans_alike()
     }
 
     /// SQL's `IN` or `NOT IN`. The latter is never true of a list that holds a null.
     pub fn listed(values: &ArrayRef, negated: bool) -> Result<Self> {
         let has_null = values.null_count() > 0;
-        Ok(Self::new(as_points(values)?, |cell| if negated { cell % 2 == 0 && !has_null } else { cell % 2 == 1 }))
+        Self::new(as_points(values)?, |cell| if negated { cell % 2 == 0 && !has_null } else { cell % 2 == 1 })
+            .with_nans_alike()
+    }
+
+    /// SQL has one NaN, above every number. Arrow has many, and puts those with a sign below every number.
+    fn with_nans_alike(self) -> Result<Self> {
+        if !self.data_type().is_floating() {
+            return Ok(self);
+        }
+        let has_nan = self.matches(&floats([f64::NAN], self.data_type())?)?.value(0);
+        if has_nan == self.has_cell(0) && !as_f64(&self.points)?.values().iter().any(|point| point.is_nan()) {
+            return Ok(self);
+        }
+        let infinities = floats([f64::NEG_INFINITY, f64::INFINITY], self.data_type())?;
+        let nans_or_numbers = Self::new(infinities, |cell| (cell == 0 || cell == 4) == has_nan);
+        Self::in_at_least(if has_nan { 1 } else { 2 }, &[self, nans_or_numbers])
     }
 
     /// `IS NULL` or `IS NOT NULL`.
@@ -113,6 +129,11 @@ impl ValueSet {
     pub fn list(&self) -> Result<ArrayRef> {
         let points = UInt32Array::from_iter_values(self.cells.iter().map(|cells| cells.start as u32 / 2));
         Ok(take(&self.points, &points, None)?)
+    }
+
+    /// Whether looking at each of so many sorted values is quicker than searching for the set's.
+    pub fn is_long_for(&self, values: usize) -> bool {
+        self.points.len() > FEW_POINTS.max(values / 16)
     }
 
     /// Where the set's values lie in a sorted array, in ascending order. An empty span shows where some would lie.
@@ -225,13 +246,17 @@ fn as_points(values: &ArrayRef) -> Result<ArrayRef> {
     if values.null_count() > 0 {
         values = filter(&values, &is_not_null(&values)?)?;
     }
-    if values.data_type().is_floating()
-        && cast(&values, &DataType::Float64)?.as_primitive::<Float64Type>().values().contains(&0.0)
-    {
-        let zeros: ArrayRef = Arc::new(Float64Array::from(vec![-0.0, 0.0]));
-        values = joined([&values, &cast(&zeros, values.data_type())?])?;
+    if values.data_type().is_floating() {
+        values = with_one_nan(&values)?;
+        if as_f64(&values)?.values().contains(&0.0) {
+            values = joined([&values, &floats([-0.0, 0.0], values.data_type())?])?;
+        }
     }
     if values.len() > 1 { Ok(distinct(&values)?.0) } else { Ok(values) }
+}
+
+fn floats<const N: usize>(values: [f64; N], of: &DataType) -> Result<ArrayRef> {
+    Ok(cast(&Float64Array::from_iter_values(values), of)?)
 }
 
 /// The distinct values in ascending order, and the place of each given value among them.

@@ -1,8 +1,8 @@
 //! Filters in Lance's SQL dialect.
 //!
 //! A filter is conditions joined by AND, OR and NOT, which `parse` takes apart. `simple` reads the
-//! usual conditions, a column against values, in a few microseconds. `computed` hands any other to
-//! Lance's planner, which takes a hundred times longer. Both give a `Plan`, and `evaluate` runs it
+//! usual conditions, a column against values, in about a microsecond. `computed` hands any other to
+//! Lance's planner, which takes fifty times longer. Both give a `Plan`, and `evaluate` runs it
 //! on a segment, through its indexes where it can.
 
 mod computed;
@@ -11,6 +11,10 @@ mod parse;
 mod plan;
 mod simple;
 mod tokens;
+mod values;
+
+#[cfg(test)]
+mod tests;
 
 use arrow::array::RecordBatch;
 use futures::future::try_join_all;

@@ -2,11 +2,16 @@
 
 use crate::error::{Error, Result};
 use crate::query::filter::parse::Context;
-use crate::query::filter::simple::items;
 use crate::query::filter::tokens::{Kind, Token, outermost};
+use crate::query::filter::values::items;
 
-/// The parser and the planner recurse, with large frames and no check of their own.
+/// The parser, the planner and evaluation all recurse, with no check of their own.
 const MAX_DEPTH: usize = 64;
+/// The planner writes the operand of a BETWEEN, and of some functions, out twice. So each counts as this many levels.
+const DOUBLING: usize = 3;
+/// Planning was seen to take up to 30 kB of stack for each level. So many levels fit any thread's stack.
+const SHALLOW_DEPTH: usize = 16;
+const DEEP_STACK_BYTES: usize = 16 << 20;
 const MAX_CONDITIONS: usize = 1000;
 const MAX_TOKENS: usize = 20_000;
 
@@ -46,7 +51,11 @@ impl Allowance {
         let limits = [
             (self.conditions, MAX_CONDITIONS, "computed conditions in a filter"),
             (self.tokens, MAX_TOKENS, "words, values and symbols in a filter's computed conditions"),
-            (depth(tokens), MAX_DEPTH, "words, operators and nested brackets in one computed condition"),
+            (
+                depth(tokens),
+                MAX_DEPTH,
+                "words and operators in one computed condition, where nested brackets count as 4",
+            ),
         ];
         match limits.into_iter().find(|(used, limit, _)| used > limit) {
             Some((_, limit, what)) => Err(Error::TooLarge(format!("there may be at most {limit} {what}"))),
@@ -55,13 +64,28 @@ impl Allowance {
     }
 }
 
+/// Runs the planning of a deep condition on a thread of its own.
+pub(super) fn with_stack_for<T: Send>(tokens: &[Token], plan: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    if depth(tokens) <= SHALLOW_DEPTH {
+        return plan();
+    }
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(DEEP_STACK_BYTES).spawn_scoped(scope, plan);
+        let thread = thread.map_err(|error| Error::Unavailable(format!("cannot start a thread: {error}")))?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
 /// At least the depth of the syntax tree, in which any word, symbol or bracket may add a level.
 fn depth(tokens: &[Token]) -> usize {
     let (mut deepest, mut levels, mut below) = (0, 0, 0);
     for (at, token) in outermost(tokens) {
         match token.kind {
             Kind::Symbol if token.is(",") => (levels, below) = (0, 0),
-            Kind::Open(length) => (levels, below) = (levels + 1, below.max(depth(&tokens[at + 1..at + length]))),
+            Kind::Open(length) => {
+                (levels, below) = (levels + 1, below.max(DOUBLING + depth(&tokens[at + 1..at + length])))
+            }
+            Kind::Word if token.is("between") => levels += DOUBLING,
             Kind::Symbol | Kind::Word => levels += 1,
             _ => {}
         }

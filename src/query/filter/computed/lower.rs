@@ -1,15 +1,18 @@
 //! Finds the tests in what the planner made of a condition, so that they too can use indexes.
 
+use std::cmp::Ordering;
+
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{BinaryExpr, Operator};
 use datafusion::prelude::Expr;
 use datafusion::scalar::ScalarValue;
 
-use super::Condition;
+use super::condition::Condition;
 use crate::index::scalar::{ValueSet, joined, ordered_type, ordered_values};
 use crate::query::filter::plan::{Join, Plan, Subject, Test};
-use crate::query::filter::simple::{comparison, like};
+use crate::query::filter::simple::{accepts, comparison, like};
+use crate::query::filter::values::Value;
 
 impl Condition<'_> {
     pub(super) fn lower(&self, expression: &Expr, negated: bool) -> Result<Plan, String> {
@@ -24,14 +27,11 @@ impl Condition<'_> {
             Expr::Literal(ScalarValue::Boolean(Some(truth)), _) => {
                 join(Join::Any.negated_if(*truth != negated), Vec::new())
             }
-            _ => {
-                let computed = || self.computed(&if negated { !expression.clone() } else { expression.clone() });
-                match self.test(expression, negated) {
-                    Some((test, true)) => Ok(Plan::Test(test)),
-                    Some((test, false)) => join(Join::All, vec![Plan::Test(test), computed()?]),
-                    None => computed(),
-                }
-            }
+            _ => match self.test(expression, negated) {
+                Some((test, true)) => Ok(Plan::Test(test)),
+                Some((test, false)) => join(Join::All, vec![Plan::Test(test), self.computed(expression, negated)?]),
+                None => self.computed(expression, negated),
+            },
         }
     }
 
@@ -49,7 +49,8 @@ impl Condition<'_> {
         let of = ordered_type(data_type)?;
         let (wanted, exact) = match expression {
             Expr::BinaryExpr(BinaryExpr { op, right, .. }) => {
-                (comparison(&op.to_string(), &value(right, of)?, negated)?, true)
+                let value = Value { nearest: value(right, of)?, side: Ordering::Equal };
+                (comparison(accepts(&op.to_string())?, value, negated)?, true)
             }
             Expr::InList(list) if !list.list.is_empty() => {
                 let values = list.list.iter().map(|item| value(item, of)).collect::<Option<Vec<_>>>()?;
