@@ -12,6 +12,7 @@ use std::task::{Context, Poll, ready};
 
 use async_trait::async_trait;
 use bytes::{Buf, Bytes};
+use futures::{StreamExt, TryStreamExt, stream};
 use lance_io::object_writer::{ObjectWriter, WriteResult};
 use lance_io::traits::Writer;
 use object_store::path::Path;
@@ -26,7 +27,8 @@ const MAGIC: &[u8; 8] = b"PENNCRC1";
 const FOOTER_BYTES: usize = 40;
 const TRAILER_BYTES: usize = MAGIC.len() + 8 + FOOTER_BYTES;
 const END_BYTES: usize = 64 << 10;
-const VERIFY_STEP_BYTES: usize = 8 << 20;
+const VERIFY_STEP_BYTES: usize = 4 << 20;
+const PARALLEL_STEPS: usize = 3;
 
 /// `end` is the last `END_BYTES` of the stock file.
 fn trailer(file_crc: u32, end: &[u8]) -> Vec<u8> {
@@ -123,8 +125,10 @@ pub async fn verify(store: &Store, path: &Path) -> Result<bool> {
     let Some(stored) = tail.file_crc else { return Ok(false) };
     let (source, end) = (Source::new(store, path), tail.file_bytes - TRAILER_BYTES as u64);
     let mut crc = crc32fast::Hasher::new();
-    for start in (0..end).step_by(VERIFY_STEP_BYTES) {
-        crc.update(&source.read(start..end.min(start + VERIFY_STEP_BYTES as u64)).await?);
+    let read = |start: u64| source.read(start..end.min(start + VERIFY_STEP_BYTES as u64));
+    let mut steps = stream::iter((0..end).step_by(VERIFY_STEP_BYTES)).map(read).buffered(PARALLEL_STEPS);
+    while let Some(bytes) = steps.try_next().await? {
+        crc.update(&bytes);
     }
     if crc.finalize() != stored {
         return Err(Error::damaged(path, "its checksum does not match"));

@@ -7,7 +7,7 @@ use arrow::array::{Array, ArrayData, ArrayRef, make_array, new_null_array};
 use arrow::datatypes::DataType;
 use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use lance_core::datatypes::{Field, Schema};
 use lance_file::versions::reader_projection_from_field_ids;
 use lance_table::format::{DataFile, Fragment};
@@ -27,6 +27,8 @@ use crate::store::Store;
 /// A scan's chunk holds about this much of one column at most, and twice as much of them all.
 const CHUNK_BYTES: usize = 3 << 20;
 const CHUNK_ROWS: usize = 1 << 15;
+/// Chunks that are asked of a bucket at a time, to hide its latency.
+const REMOTE_CHUNKS: usize = 3;
 
 /// A top-level column. It has no parts if it is newer than the fragment, and several if a nested field is.
 struct Parts {
@@ -102,8 +104,16 @@ impl FragmentReader {
         columns: Vec<FieldId>,
         reuse: Reuse,
     ) -> BoxStream<'static, Result<(Vec<u32>, Vec<ArrayRef>)>> {
-        let scan = Scan { fragment: self, rows, columns, reuse, next_word: 0, ahead: Vec::new() };
-        stream::try_unfold(scan, |mut scan| async { Ok(scan.next().await?.map(|chunk| (chunk, scan))) }).boxed()
+        let in_flight = if self.files.iter().all(|(_, source)| source.is_local()) { 1 } else { REMOTE_CHUNKS };
+        let columns: Arc<[FieldId]> = columns.into();
+        let cutter = Cutter { fragment: self.clone(), rows, columns: columns.clone(), next_word: 0, ahead: Vec::new() };
+        let chunks =
+            stream::try_unfold(cutter, |mut cutter| async { Ok(cutter.next().await?.map(|rows| (rows, cutter))) });
+        let read = move |rows: Vec<u32>| {
+            let (fragment, columns) = (self.clone(), columns.clone());
+            async move { fragment.take(&rows, &columns, reuse).await.map(|arrays| (rows, arrays)) }
+        };
+        chunks.map_ok(read).try_buffered(in_flight).boxed()
     }
 
     /// An index can name a row that is not there only if it is damaged.
@@ -209,18 +219,18 @@ fn assemble(data_type: &DataType, parts: &[&ArrayData], len: usize) -> Result<Ar
     Ok(first.clone().into_builder().data_type(data_type.clone()).child_data(children).build()?)
 }
 
-struct Scan {
+/// Cuts the rows of a scan into chunks.
+struct Cutter {
     fragment: Arc<FragmentReader>,
     rows: Arc<Bits>,
-    columns: Vec<FieldId>,
-    reuse: Reuse,
+    columns: Arc<[FieldId]>,
     /// The rows of the words before this one have been read, or are in `ahead`.
     next_word: usize,
     ahead: Vec<u32>,
 }
 
-impl Scan {
-    async fn next(&mut self) -> Result<Option<(Vec<u32>, Vec<ArrayRef>)>> {
+impl Cutter {
+    async fn next(&mut self) -> Result<Option<Vec<u32>>> {
         // Cached and local rows are read without waiting, so nothing else here lets a caller stop the scan.
         tokio::task::yield_now().await;
         while self.ahead.len() < CHUNK_ROWS
@@ -240,15 +250,13 @@ impl Scan {
         self.fragment.check(&self.ahead)?;
         let column_bytes = CHUNK_BYTES.min(2 * CHUNK_BYTES / self.columns.len().max(1));
         let mut count = self.ahead.len();
-        for &id in &self.columns {
+        for &id in &*self.columns {
             let column = self.fragment.column(id).await?;
             // Null vectors take as much room as any.
             count = count.min((column_bytes / width(&column.data_type).unwrap_or(1).max(1)).max(1));
             count =
                 column.parts.iter().fold(count, |count, part| part.blocks.fitting(&self.ahead[..count], column_bytes));
         }
-        let rows: Vec<u32> = self.ahead.drain(..count).collect();
-        let arrays = self.fragment.take(&rows, &self.columns, self.reuse).await?;
-        Ok(Some((rows, arrays)))
+        Ok(Some(self.ahead.drain(..count).collect()))
     }
 }
