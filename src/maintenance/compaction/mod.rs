@@ -29,7 +29,7 @@ pub(super) async fn run(base: &Base, effort: Effort, progress: &Progress) -> Res
     for _ in 0..MAX_ROUNDS {
         let (mut outcome, mut is_done) = (Ok(()), true);
         for plan in plan(base.latest().await?.dataset(), effort, |_, _| true) {
-            match rewrite_and_tidy(base, &plan, progress).await {
+            match rewrite_and_tidy(base, &plan, TIDY_EVERY, progress).await {
                 Ok(committed) => is_done &= committed,
                 Err(error) => outcome = outcome.and(Err(error)),
             }
@@ -42,7 +42,7 @@ pub(super) async fn run(base: &Base, effort: Effort, progress: &Progress) -> Res
 }
 
 /// Merges go on during a rewrite, and a large one takes minutes, so their fragments are joined meanwhile.
-async fn rewrite_and_tidy(base: &Base, large: &Plan, progress: &Progress) -> Result<bool> {
+async fn rewrite_and_tidy(base: &Base, large: &Plan, every: Duration, progress: &Progress) -> Result<bool> {
     let finished = CancellationToken::new();
     let main = async {
         let _finished = finished.drop_guard_ref();
@@ -50,7 +50,7 @@ async fn rewrite_and_tidy(base: &Base, large: &Plan, progress: &Progress) -> Res
     };
     let tidy = async {
         let is_free = |id, rows| rows <= large.live_rows / TIDY_RATIO && !large.fragments.contains(&id);
-        while finished.run_until_cancelled(tokio::time::sleep(TIDY_EVERY)).await.is_some() {
+        while finished.run_until_cancelled(tokio::time::sleep(every)).await.is_some() {
             for small in plan(base.shards.base().dataset(), Effort::Due, is_free) {
                 rewrite(base, &small, &Progress::default()).await?;
             }

@@ -1,6 +1,6 @@
 //! Rewrites, with merges and the `lance` crate's commits falling between their steps.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -158,6 +158,21 @@ async fn a_trickle_of_generations_leaves_few_fragments() {
 }
 
 #[tokio::test]
+async fn small_fragments_are_joined_while_a_large_rewrite_runs() {
+    let mut table = Table::new().await;
+    table.merge(0..100, Some("a")).await;
+    table.merge(100..200, Some("b")).await;
+    let large = plan(&table.dataset(), Effort::Full, |_, _| true).remove(0);
+    for key in 0..4 {
+        table.merge(key..key + 1, Some("c")).await;
+    }
+    assert!(rewrite_and_tidy(&table.base, &large, Duration::ZERO, &Progress::default()).await.unwrap());
+    let rows: BTreeSet<_> = table.dataset().fragments().iter().map(physical_rows).collect();
+    assert_eq!(rows, [4, 196].into());
+    table.assert_rows().await;
+}
+
+#[tokio::test]
 async fn merge_races_compaction() {
     let mut table = Table::with_fragments().await;
     table.flush(1..2, Some("new")).await;
@@ -206,17 +221,15 @@ async fn a_rewrite_undoes_nothing_that_another_program_did_meanwhile() {
                 table.rows = rows;
             }
             _ => {
-                let tens = NewColumnTransform::SqlExpressions(vec![("tens".into(), "id * 10".into())]);
-                stock.add_columns(tens, None, None).await.unwrap();
+                let added = Schema::new(vec![Field::new("added", DataType::Int64, true)]);
+                stock.add_columns(NewColumnTransform::AllNulls(added.into()), None, None).await.unwrap();
             }
         }
         assert_eq!(table.commit(rewrite).await, change == "move", "{change}");
         table.assert_rows().await;
         run(&table.base, Effort::Full, &Progress::default()).await.unwrap();
         table.assert_rows().await;
-        if change == "widen" {
-            assert_eq!(table.stock().await.count_rows(Some("tens = id * 10".into())).await.unwrap(), 18);
-        }
+        assert_eq!(table.dataset().fragments().len(), 1);
     }
 }
 
