@@ -2,13 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatchIterator;
+use arrow::array::{RecordBatch, RecordBatchIterator};
 use futures::TryStreamExt;
+use lance::dataset::mem_wal::{DatasetMemWalExt, ShardWriterConfig};
 use lance::dataset::optimize::{CompactionOptions, compact_files};
+use lance::index::DatasetIndexExt;
 use pennon::error::Error;
-use pennon::format::dataset::Dataset;
+use pennon::format::dataset::{Dataset, Edit, Settings};
+use pennon::maintenance::Adoption;
 use pennon::query;
+use pennon::schema::TableSchema;
 use pennon::table::Job;
+use uuid::Uuid;
 
 use crate::kit::*;
 
@@ -286,4 +291,47 @@ async fn a_drop_that_a_crash_cuts_short_frees_the_name() {
     assert!(matches!(world.node().open().await, Err(Error::NotFound(_))));
     let docs = world.create().await;
     assert_eq!((docs.count(None).await, world.objects(DATA).await), (0, vec![]));
+}
+
+#[tokio::test]
+async fn shards_of_lance_14_are_drained_through_a_crash() {
+    let shared = Shared::new();
+    let keyed = TableSchema::define(&definition().columns, &definition().key, &[]).unwrap().arrow().clone();
+    let batch = |rows: &[Row]| RecordBatch::try_new(keyed.clone(), Row::batch(rows).columns().to_vec()).unwrap();
+    let first = RecordBatchIterator::new([Ok(batch(&rows(0..4, "base")))], keyed.clone());
+    let location = shared.folder.path().join("docs.lance");
+    let mut stock = lance::Dataset::write(first, location.to_str().unwrap(), None).await.unwrap();
+    stock.initialize_mem_wal().execute().await.unwrap();
+    let open = async |id| stock.mem_wal_writer(id, ShardWriterConfig::new(id)).await.unwrap();
+    let (flushed, logged) = (open(Uuid::new_v4()).await, open(Uuid::new_v4()).await);
+    flushed.put(vec![batch(&rows([1, 4], "flushed"))]).await.unwrap();
+    flushed.close().await.unwrap();
+    logged.put(vec![batch(&rows([2, 5], "logged"))]).await.unwrap();
+
+    let crashing = shared.world.node();
+    crashing.faults.always(Op::Delete, GENERATION, Fault::Fail);
+    assert!(crashing.catalog.adopt("docs", Adoption::default()).await.is_err());
+    assert_eq!(crashing.catalog.list().await.unwrap(), [""; 0]);
+    shared.world.node().catalog.adopt("docs", Adoption::default()).await.unwrap();
+
+    let texts = ["base", "flushed", "logged", "base", "flushed", "logged"];
+    assert_eq!(shared.stock_rows().await, (0..).zip(texts).map(|(id, text)| row(id, text)).collect::<Vec<_>>());
+}
+
+#[tokio::test]
+async fn a_dir_id_that_lance_14_drops_is_put_back() {
+    let shared = Shared::new();
+    let docs = shared.world.create().await;
+    let settings = Settings { dir_id: "0123abcd".into(), ..base(&docs).settings().unwrap().clone() };
+    base(&docs).commit(&Edit { settings: Some(settings), ..Edit::default() }).await.unwrap().unwrap();
+    let docs = shared.world.crash(docs).await;
+    merged(&docs, &rows(0..3, "red")).await;
+    docs.upsert(&[row(3, "red")]).await;
+    shared.stock().await.drop_index("price_idx").await.unwrap();
+    let latest = Dataset::latest(base(&docs).store(), base(&docs).root()).await.unwrap().unwrap();
+    assert!(!latest.has_intact_mem_wal());
+
+    let docs = shared.world.crash(docs).await;
+    assert!(base(&docs).has_intact_mem_wal());
+    assert_eq!(docs.scan(None).await, rows(0..4, "red"));
 }

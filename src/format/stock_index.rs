@@ -3,7 +3,7 @@
 use pennon_stock::Extension;
 use serde_json::Value;
 
-use super::dataset::{Dataset, Edit};
+use super::dataset::{Dataset, Edit, is_untrained};
 use super::file::{FileReader, lance_store};
 use super::index::{StoredIndex, kind_of};
 use crate::error::Result;
@@ -14,10 +14,7 @@ pub async fn is_native(index: &StoredIndex) -> Result<bool> {
     if !index.has_details("VectorIndexDetails") {
         return Ok(kind_of(index).await?.is_some());
     }
-    // An index that was declared and never trained has no files.
-    if index.metadata.index_version < 1
-        || index.metadata.files.is_none() && index.store.list(&index.folder).await?.is_empty()
-    {
+    if index.metadata.index_version < 1 || is_untrained(&index.metadata) {
         return Ok(false);
     }
     let file = FileReader::open(&index.store, &index.folder.clone().join("index.idx")).await?;
@@ -25,9 +22,9 @@ pub async fn is_native(index: &StoredIndex) -> Result<bool> {
     Ok(kind.is_some_and(|kind| kind["type"] == "IVF_HNSW_SQ"))
 }
 
-/// Writes one segment for the rows that the index lacks and those of its newest `merged` segments.
+/// Writes one segment for the rows that the index lacks.
 /// Nothing is committed. The edit is empty if Lance finds nothing to do.
-pub async fn extend(dataset: &Dataset, name: &str, merged: usize) -> Result<Edit> {
+pub async fn extend(dataset: &Dataset, name: &str) -> Result<Edit> {
     let budget = dataset.store().budget();
     let _memory = budget.reserve(budget.job_bytes() / 2);
     let extension = Extension {
@@ -35,7 +32,6 @@ pub async fn extend(dataset: &Dataset, name: &str, merged: usize) -> Result<Edit
         root: dataset.root().to_string(),
         version: dataset.version(),
         index: name.into(),
-        merged,
         cache_bytes: budget.job_bytes() / 8,
     };
     let segments = extension.write().await?;

@@ -14,7 +14,7 @@ use super::base::Base;
 use super::head::{Head, MAX_LOSSES, contended};
 use crate::error::Result;
 use crate::format::dataset::layout::{NewIndex, is_our_index};
-use crate::format::dataset::{Dataset, Edit};
+use crate::format::dataset::{Dataset, Edit, is_untrained};
 use crate::format::index::{ColumnChunk, ColumnSource, kind_of};
 use crate::format::stock_index::{self, is_native};
 use crate::index::{LiveIndex, RowSet};
@@ -127,7 +127,7 @@ pub(super) async fn follow(head: &Head) -> Result<Edit> {
 /// The live index that would keep up a stored one.
 async fn spec_of(head: &Head, index: &IndexMetadata) -> Result<Option<IndexSpec>> {
     let &[column] = index.fields.as_slice() else { return Ok(None) };
-    if !head.schema.columns().contains(&column) {
+    if !head.schema.columns().contains(&column) || is_untrained(index) {
         return Ok(None);
     }
     let kind = kind_of(&head.dataset().stored_index(index)).await?;
@@ -144,6 +144,8 @@ pub(super) fn behind(head: &Head) -> Vec<String> {
 }
 
 /// Gives each index a segment for the fragments that it lacks. One that fails does not hold up the others.
+///
+/// A segment goes with its last fragment, so compaction keeps these few as well.
 pub(super) async fn catch_up(base: &Base, progress: &Progress) -> Result<()> {
     let mut outcome = Ok(());
     for name in behind(&base.latest().await?) {
@@ -163,26 +165,12 @@ async fn extend(base: &Base, name: &str, progress: &Progress) -> Result<()> {
             let rows = began.segment.rows().in_fragments(|id| missing.contains(id));
             Edit { added_indexes: vec![build(&began.segment, &began.schema, spec, &rows).await?], ..Edit::default() }
         }
-        None => stock_index::extend(began.dataset(), name, segments_to_merge(began.dataset(), name)).await?,
+        None => stock_index::extend(began.dataset(), name).await?,
     };
     if commit(base, &began, &edit).await? {
         progress.add(|report| report.bytes_written += bytes(&edit.added_indexes));
     }
     Ok(())
-}
-
-/// How many of its newest segments an index folds into its next one. Each is folded once the rows
-/// after it number half its own, which keeps the segments logarithmic in the rows.
-fn segments_to_merge(dataset: &Dataset, name: &str) -> usize {
-    let rows =
-        |ids: &roaring::RoaringBitmap| ids.iter().filter_map(|id| dataset.fragment(id)?.num_rows()).sum::<usize>();
-    let sizes: Vec<_> = segments(dataset, name).map(|index| index.fragment_bitmap.as_ref().map_or(0, rows)).collect();
-    let mut newer = rows(&dataset.unindexed(name));
-    let is_folded = |size: &&usize| {
-        newer += **size;
-        3 * **size <= 2 * newer
-    };
-    sizes.iter().rev().take_while(is_folded).count()
 }
 
 /// Commits an edit that only adds and removes index segments, unless the table has changed under it

@@ -68,6 +68,38 @@ def test_older_formats_are_kept(db: pennon.Database, path: Path, options: dict[s
     assert texts(dataset.to_table()) == expected(red=[1, 2], blue=range(3, 8), green=[9])
 
 
+def test_indexes_that_were_never_trained_are_built(db: pennon.Database, path: Path) -> None:
+    dataset = write(path, rows([], "red"))
+    dataset.create_index("vector", "IVF_PQ", num_partitions=2, num_sub_vectors=4, train=False)
+    dataset.create_scalar_index("text", "INVERTED", train=False)
+    docs = db.open_table("docs", key="id")
+    for count in (5, 900):
+        docs.upsert(rows(range(count), "red"))
+        docs.compact()
+    assert_both_read(docs, lance.dataset(path), red=range(900))
+    assert unindexed_rows(lance.dataset(path)) == {"vector_idx": 0, "text_idx": 0}
+
+
+def test_indexes_that_only_lance_writes_are_kept_up(db: pennon.Database, path: Path) -> None:
+    def some(keys: range) -> pa.Table:
+        return pa.Table.from_pylist([{"id": k, "tags": [f"t{k}"], "s": {"x": k}, "t": f"word{k}."} for k in keys])
+
+    dataset = write(path, some(range(50)))
+    for column, kind in [("tags", "LABEL_LIST"), ("s.x", "BTREE"), ("t", "NGRAM"), ("id", "BLOOMFILTER")]:
+        dataset.create_scalar_index(column, kind)
+    docs = db.open_table("docs", key="id")
+    for start in range(40, 100, 10):
+        docs.upsert(some(range(start, start + 20)))
+        docs.compact()
+    for job in (docs.compact, docs.optimize):
+        job()
+        dataset = lance.dataset(path)
+        assert list(unindexed_rows(dataset).values()) == [0] * 4
+        for where in ("array_has_any(tags, ['t55'])", "s.x = 55", "contains(t, 'word55.')", "id = 55"):
+            assert dataset.to_table(filter=where)["id"].to_pylist() == docs.scan(where=where)["id"].to_pylist() == [55]
+    assert [len(index.segments) for index in dataset.describe_indices() if not index.name.startswith("__")] == [1] * 4
+
+
 def test_a_table_on_any_store_is_adopted(start_node: Callable[..., Node], store: Store) -> None:
     dataset = lance.write_dataset(rows(range(5), "red"), store.table("docs"), storage_options=store.storage_options)
     dataset.create_scalar_index("text", "BITMAP")

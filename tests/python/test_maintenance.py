@@ -1,7 +1,9 @@
 """The base table that merges leave is an ordinary Lance table, which stock Lance may also write to."""
 
+import contextlib
 import uuid
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 
@@ -146,6 +148,58 @@ def test_the_node_follows_indexes_that_are_added_replaced_and_dropped(
         assert unindexed_rows(lance.dataset(path)) == {"id_idx": 0, "tags": 0, "text_idx": 0, "vector_idx": 0}
         assert_both_read(docs, lance.dataset(path), red=range(250), **{text: range(250, 350)})
         node.restart()
+
+
+def test_racing_stock_writers_lose_nothing(docs: pennon.Table, path: Path) -> None:
+    def write_outside() -> None:
+        for key in range(1000, 1020):
+            lance.write_dataset(rows([key, key + 100], "green"), path, mode="append").delete(f"id = {key + 100}")
+            # These two may lose to a merge, and then fail as they would against any writer.
+            with contextlib.suppress(OSError, RuntimeError):
+                upkeep = lance.dataset(path).optimize
+                upkeep.compact_files() if key % 2 else upkeep.optimize_indices()
+
+    with ThreadPoolExecutor(1) as pool:
+        outside, rewritten = pool.submit(write_outside), 0
+        while rewritten == 0 or (not outside.done() and rewritten < 290):
+            docs.upsert(rows(range(rewritten, rewritten + 5), "blue"))
+            rewritten += 5
+            with contextlib.suppress(pennon.Unavailable):
+                docs.compact()
+        outside.result()
+    docs.compact()
+    assert_both_read(
+        docs, lance.dataset(path), blue=range(rewritten), red=range(rewritten, 300), green=range(1000, 1020)
+    )
+    assert docs.verify()["problems"] == []
+
+
+def test_the_node_follows_a_restore_and_an_overwrite(docs: pennon.Table, node: Node, path: Path) -> None:
+    first = lance.dataset(path)
+    docs.upsert(rows(range(100), "blue"))
+    docs.optimize()
+    first.restore()
+    docs.upsert(rows([0], "green"))
+    docs.compact()
+    assert_both_read(docs, lance.dataset(path), green=[0], red=range(1, 300))
+
+    # This drops the indexes and the key's declaration, which the next open puts back.
+    lance.write_dataset(rows(range(9), "blue"), path, mode="overwrite")
+    docs.upsert(rows([0], "green"))
+    with pytest.raises(pennon.InvalidInput, match="another program has changed the key"):
+        docs.compact()
+    node.restart()
+    docs.compact()
+    assert_both_read(docs, lance.dataset(path), green=[0], blue=range(1, 9))
+
+
+def test_an_emptied_table_keeps_its_indexes(docs: pennon.Table, path: Path) -> None:
+    docs.delete(range(300))
+    docs.optimize(older_than=0)
+    assert (lance.dataset(path).get_fragments(), unindexed_rows(lance.dataset(path))) == ([], ALL_INDEXED)
+    docs.upsert(rows(range(5), "blue"))
+    docs.compact()
+    assert_both_read(docs, lance.dataset(path), blue=range(5))
 
 
 def test_a_column_that_stock_lance_adds_survives(docs: pennon.Table, path: Path) -> None:

@@ -67,7 +67,7 @@ impl Dataset {
             indexes: file
                 .indexes
                 .iter()
-                .filter(|index| !is_system_index(index) && is_current(index))
+                .filter(|index| !is_system_index(index) && is_current(index) && !is_untrained(index))
                 .map(stored)
                 .collect(),
             mem_wal: MemWal::find(&file.indexes).map_err(damaged)?,
@@ -221,4 +221,9 @@ fn uncovered<'a>(
 /// The rows in a fragment's files, deleted or not. Lance leaves the number out only where it is 0.
 pub fn physical_rows(fragment: &Fragment) -> u32 {
     fragment.physical_rows.unwrap_or(0) as u32
+}
+
+/// Whether this entry only declares an index, as Lance's `train=False` does. It has no files to open.
+pub fn is_untrained(index: &IndexMetadata) -> bool {
+    index.files.is_none() && index.fragment_bitmap.as_ref().is_some_and(RoaringBitmap::is_empty)
 }
