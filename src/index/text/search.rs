@@ -99,9 +99,10 @@ impl Search<'_> {
         let Weighted { list, weight } = cursor.term;
         for (bound, block) in list.blocks(cursor.part.clone()) {
             if self.bm25.at_most(*weight, bound) >= needed {
-                let mut kept = candidates.len();
+                let scored_from = candidates.len();
+                let mut kept = scored_from;
                 candidates.extend(block.iter().map(|&posting| (posting.offset, self.bm25.score(*weight, posting))));
-                for at in kept..candidates.len() {
+                for at in scored_from..candidates.len() {
                     let (offset, score) = candidates[at];
                     candidates[kept] = (offset, score);
                     kept += usize::from(score >= needed) & bit(self.allowed.words(), offset);

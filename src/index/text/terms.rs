@@ -108,8 +108,8 @@ impl Terms {
     /// Cuts a stretch into ranges of rows, so that a search of one takes bounded time and memory.
     pub fn steps(&self, stretch: &Stretch) -> impl Iterator<Item = Range<u32>> + use<> {
         let ends = stretch.lists.iter().filter_map(|list| list.entries().first().zip(list.entries().last()));
-        let rows =
-            ends.fold(u32::MAX..0, |rows, (first, last)| rows.start.min(first.offset)..rows.end.max(last.offset + 1));
+        let rows = ends.map(|(first, last)| first.offset..last.offset + 1);
+        let rows = rows.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default();
         let width = POSTINGS_PER_STEP / self.count.max(1);
         rows.step_by(width).map(move |start| start..start.saturating_add(width as u32))
     }

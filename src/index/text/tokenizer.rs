@@ -49,7 +49,7 @@ impl Tokenizer {
     /// Appends the tokens of `text`. `number` must always give one term the same number.
     pub(super) fn tokenize(&mut self, text: &str, number: &mut dyn FnMut(&str) -> u32, tokens: &mut Vec<Token>) {
         let (split, mut position) = (self.split, 0);
-        let mut add = |word: &str| {
+        let add = |word: &str| {
             tokens.extend(self.term(word, number).map(|term| Token { term, position }));
             position += 1;
         };
