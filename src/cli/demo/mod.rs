@@ -5,7 +5,7 @@ mod notes;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use arrow::array::{AsArray, RecordBatch};
@@ -25,11 +25,12 @@ use node::Node;
 use notes::{DIMENSIONS, note};
 
 const TABLE: &str = "notes";
-const ROWS: i64 = 100_000;
-const BATCH_ROWS: usize = 1000;
-/// The node is killed while these are arriving.
-const LATE_IDS: Range<i64> = ROWS..ROWS + 30_000;
-const TIMED_QUERIES: i64 = 100;
+const BATCH_ROWS: i64 = 500;
+/// Bounded by time and not by rows, so that the demo is as short on a slow machine as on a fast one.
+const STREAM_TIME: Duration = Duration::from_secs(3);
+/// No stream gets this far. The node is killed while these are arriving.
+const LATE_IDS: Range<i64> = 100_000_000..100_000_000 + 24 * BATCH_ROWS;
+const TIMED_QUERIES: i64 = 50;
 
 pub async fn run(out: Output) -> Result<()> {
     // Listening starts before there is anything to clean up.
@@ -86,21 +87,26 @@ impl Demo {
 
         let started = Instant::now();
         let mut writer = self.client.writer(TABLE).await?;
-        send(&mut writer, 0..ROWS, 1).await?;
+        let mut rows = 0;
+        while rows == 0 || started.elapsed() < STREAM_TIME {
+            send(&mut writer, rows..rows + BATCH_ROWS, 1).await?;
+            rows += BATCH_ROWS;
+        }
         writer.wait().await?;
         let seconds = started.elapsed().as_secs_f64();
-        self.acknowledged.extend((0..ROWS).map(|id| (id, 1)));
+        self.acknowledged.extend((0..rows).map(|id| (id, 1)));
         let text = format!(
             "\n1. Streamed {} notes with {DIMENSIONS}-dimensional vectors into a vector, a text and a BTree index.\n   \
              All were on disk and searchable after {seconds:.2} s: {} rows a second.",
-            grouped(ROWS as u64),
-            grouped((ROWS as f64 / seconds) as u64),
+            grouped(rows as u64),
+            grouped((rows as f64 / seconds) as u64),
         );
-        self.say("stream", text, json!({ "rows": ROWS, "seconds": seconds }))
+        self.say("stream", text, json!({ "rows": rows, "seconds": seconds }))
     }
 
     async fn rewrite(&mut self) -> Result<()> {
-        let (rewritten, deleted) = ((0..ROWS).step_by(10), (5..ROWS).step_by(20));
+        let rows = self.acknowledged.len() as i64;
+        let (rewritten, deleted) = ((0..rows).step_by(10), (5..rows).step_by(20));
         let started = Instant::now();
         let mut writer = self.client.writer(TABLE).await?;
         send(&mut writer, rewritten.clone(), 2).await?;
@@ -235,7 +241,7 @@ impl Demo {
 }
 
 async fn send(writer: &mut Writer, ids: impl Iterator<Item = i64>, revision: i32) -> Result<()> {
-    for batch in ids.map(|id| (id, revision)).collect::<Vec<_>>().chunks(BATCH_ROWS) {
+    for batch in ids.map(|id| (id, revision)).collect::<Vec<_>>().chunks(BATCH_ROWS as usize) {
         writer.upsert(&notes::rows(batch)).await?;
         progress(format!("{} rows acknowledged", grouped(writer.acknowledged())));
     }
