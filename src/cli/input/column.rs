@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use arrow::array::timezone::Tz;
 use arrow::array::{
-    ArrayRef, BinaryBuilder, BooleanBuilder, Decimal256Builder, Float64Builder, Int64Builder, ListArray,
+    ArrayRef, BinaryBuilder, BooleanBuilder, Decimal256Builder, Float64Array, Int64Builder, ListArray,
     NullBufferBuilder, RecordBatch, StringBuilder, StructArray, UInt64Builder,
 };
 use arrow::buffer::OffsetBuffer;
@@ -29,7 +29,7 @@ pub enum Column {
     Boolean(BooleanBuilder),
     Signed(Int64Builder),
     Unsigned(UInt64Builder),
-    Float(Float64Builder),
+    Float(Vec<f64>, NullBufferBuilder),
     Decimal(Decimal256Builder, i8),
     /// In micro- or nanoseconds, as the type says.
     Temporal(Int64Builder, DataType, Option<Tz>),
@@ -70,7 +70,7 @@ impl Column {
             Boolean => Self::Boolean(BooleanBuilder::new()),
             UInt64 => Self::Unsigned(UInt64Builder::new()),
             integer if integer.is_integer() => Self::Signed(Int64Builder::new()),
-            float if float.is_floating() => Self::Float(Float64Builder::new()),
+            float if float.is_floating() => Self::Float(Vec::new(), NullBufferBuilder::new(0)),
             Decimal128(_, scale) | Decimal256(_, scale) => Self::Decimal(Decimal256Builder::new(), (*scale).max(0)),
             Timestamp(unit, zone) => {
                 temporal(Timestamp(fine(unit), zone.clone()), zone.as_ref().and_then(|zone| zone.parse().ok()))
@@ -97,7 +97,10 @@ impl Column {
             Self::Boolean(values) => values.append_null(),
             Self::Signed(values) | Self::Temporal(values, ..) => values.append_null(),
             Self::Unsigned(values) => values.append_null(),
-            Self::Float(values) => values.append_null(),
+            Self::Float(values, nulls) => {
+                values.push(0.0);
+                nulls.append_null();
+            }
             Self::Decimal(values, _) => values.append_null(),
             Self::List(list) | Self::Map(list) => {
                 list.lengths.push(0);
@@ -124,7 +127,10 @@ impl Column {
             Self::Boolean(values) => values.append_value(numbers::boolean(text)?),
             Self::Signed(values) => values.append_value(spelling.integer(text)?),
             Self::Unsigned(values) => values.append_value(spelling.integer(text)?),
-            Self::Float(values) => values.append_value(spelling.float(text)?),
+            Self::Float(values, nulls) => {
+                values.push(spelling.float(text)?);
+                nulls.append_non_null();
+            }
             Self::Decimal(values, scale) => values.append_value(spelling.scaled(text, *scale as usize)?),
             Self::Temporal(values, data_type, zone) => {
                 let (time, unit) = match data_type {
@@ -151,7 +157,6 @@ impl Column {
 
     pub fn push_literal(&mut self, literal: &mut Literal, spelling: Spelling) -> Result<()> {
         match (literal.token()?, self) {
-            (Token::Bare(number), Self::Float(values)) => values.append_value(Spelling::PLAIN.float(number)?),
             (Token::Null, column) => column.push_null(),
             (Token::String(text), column) => column.push_text(&text, spelling)?,
             (Token::Bare(word), column) => {
@@ -159,10 +164,7 @@ impl Column {
                 column.push_text(word, Spelling::PLAIN)?;
             }
             (_, Self::Json(values)) => values.append_value(literal.raw()?),
-            (Token::List, Self::List(list) | Self::Map(list)) => {
-                list.lengths.push(literal.list(|item| list.items.push_literal(item, spelling))?);
-                list.nulls.append_non_null();
-            }
+            (Token::List, Self::List(list) | Self::Map(list)) => list.push(literal, spelling)?,
             (Token::Object, Self::Map(list)) => {
                 let Self::Struct(pairs) = list.items.as_mut() else { unreachable!("a map's entries are structs") };
                 let before = pairs.nulls.len();
@@ -184,7 +186,7 @@ impl Column {
         match self {
             Self::Text(_) | Self::Json(_) | Self::Binary(_) | Self::Temporal(..) => "a string",
             Self::Boolean(_) => "true or false",
-            Self::Signed(_) | Self::Unsigned(_) | Self::Float(_) | Self::Decimal(..) => "a number",
+            Self::Signed(_) | Self::Unsigned(_) | Self::Float(..) | Self::Decimal(..) => "a number",
             Self::List(_) => "a list in [brackets]",
             Self::Map(_) | Self::Struct(_) => "an object in {braces}",
         }
@@ -197,7 +199,7 @@ impl Column {
             Self::Boolean(mut values) => Arc::new(values.finish()),
             Self::Signed(mut values) => Arc::new(values.finish()),
             Self::Unsigned(mut values) => Arc::new(values.finish()),
-            Self::Float(mut values) => Arc::new(values.finish()),
+            Self::Float(values, mut nulls) => Arc::new(Float64Array::new(values.into(), nulls.finish())),
             Self::Decimal(mut values, scale) => {
                 Arc::new(values.finish().with_precision_and_scale(DECIMAL256_MAX_PRECISION, scale)?)
             }
@@ -218,6 +220,22 @@ impl Column {
                 Arc::new(StructArray::try_new(schema.fields().clone(), columns, record.nulls.finish())?)
             }
         })
+    }
+}
+
+impl List {
+    fn push(&mut self, list: &mut Literal, spelling: Spelling) -> Result<()> {
+        let length = if let Column::Float(values, nulls) = self.items.as_mut()
+            && let Some(length) = list.floats(values)
+        {
+            nulls.append_n_non_nulls(length);
+            length
+        } else {
+            list.list(|item| self.items.push_literal(item, spelling))?
+        };
+        self.lengths.push(length);
+        self.nulls.append_non_null();
+        Ok(())
     }
 }
 

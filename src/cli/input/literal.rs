@@ -68,6 +68,27 @@ impl<'a> Literal<'a> {
         Ok(items)
     }
 
+    /// Reads a list that holds only finite numbers and commas, as nearly every vector does, and
+    /// returns their count. Any other list is left unread, for `list` to judge.
+    pub fn floats(&mut self, values: &mut Vec<f64>) -> Option<usize> {
+        let (mut inside, rest) = self.rest[1..].split_once(']')?;
+        let before = values.len();
+        loop {
+            let end = first_comma(inside.as_bytes());
+            let Some(value) = inside[..end].trim_ascii().parse().ok().filter(|value: &f64| value.is_finite()) else {
+                values.truncate(before);
+                return None;
+            };
+            values.push(value);
+            match inside.get(end + 1..) {
+                Some(after) => inside = after,
+                None => break,
+            }
+        }
+        self.rest = rest;
+        Some(values.len() - before)
+    }
+
     /// Has `member` read the value of each name.
     pub fn object(&mut self, mut member: impl FnMut(&str, &mut Self) -> Result<()>) -> Result<()> {
         self.enter()?;
@@ -139,5 +160,18 @@ impl<'a> Literal<'a> {
             _ => serde_json::from_str(&format!("\"{}\"", inside.replace("\\'", "'").replace('"', "\\\""))),
         };
         unescaped.map(Cow::Owned).map_err(|_| anyhow!("{} has an escape that JSON does not allow", quoted(inside)))
+    }
+}
+
+/// Or the length, if there is none. A number is too short for `memchr` to pay, and its length too
+/// irregular for a loop's end to be predicted, so 32 bytes are compared at once.
+fn first_comma(text: &[u8]) -> usize {
+    let near = text.first_chunk::<32>().map_or(0, |bytes| {
+        bytes.iter().enumerate().fold(0_u32, |commas, (at, &byte)| commas | u32::from(byte == b',') << at)
+    });
+    if near != 0 {
+        near.trailing_zeros() as usize
+    } else {
+        text.iter().position(|&byte| byte == b',').unwrap_or(text.len())
     }
 }
