@@ -175,7 +175,11 @@ pub struct Search {
 }
 
 impl Search {
-    pub async fn run(self, session: &mut Session) -> Result<()> {
+    pub async fn run(mut self, session: &mut Session) -> Result<()> {
+        // The ranking is added whether or not it is asked for.
+        if let Some(names) = &mut self.columns.columns {
+            names.retain(|name| !["_distance", "_score", "_relevance_score"].contains(&name.as_str()));
+        }
         let values = self.vector.as_deref().map(parse_vector).transpose().context("--vector")?;
         ensure!(values.as_ref().is_none_or(|values| !values.is_empty()), "--vector has no values");
         let request = SearchRequest {

@@ -99,6 +99,23 @@ def test_like_tells_vectors_from_other_lists(cli: Cli) -> None:
     assert types == ["Vector(8 x Float32)", "Vector(2 x Float32)", "List(Float64)", "List(Int64)"]
 
 
+def test_like_copes_with_what_real_exports_hold(cli: Cli) -> None:
+    pa.table({"id": [1, 2, 3, 4]}).to_pandas().iloc[[0, 1, 3]].to_parquet(cli.folder / "picked.parquet")
+    (cli.folder / "sparse.jsonl").write_text('{"id": 1, "meta": {}}\n')
+    (cli.folder / "hosts.csv").write_text('id,tags,ip\n1,"1,2",192.168.100.101\n')
+    for table, file, row in [
+        ("picked", "picked.parquet", {"id": 1}),
+        ("sparse", "sparse.jsonl", {"id": 1, "meta": "{}"}),
+        ("hosts", "hosts.csv", {"id": 1, "tags": "1,2", "ip": "192.168.100.101"}),
+    ]:
+        cli.run("create", table, "--like", file, "--key", "id")
+        cli.run("upsert", table, file)
+        assert cli.json("get", table, "1") == [row]
+    cli.run("upsert", "sparse", "-", stdin=b'{"id": 2, "meta": {"a": [1]}}')
+    cli.run("compact", "sparse")
+    assert cli.json("get", "sparse", "2") == [{"id": 2, "meta": '{"a":[1]}'}]
+
+
 def test_what_scan_prints_as_json_loads_again_unchanged(cli: Cli, node: Node) -> None:
     values = {
         "id": (pa.uint64(), 2**64 - 1),
@@ -130,7 +147,7 @@ def test_searches_take_every_option(docs: Cli) -> None:
     assert docs.ids(*near) == docs.ids(*near, "--exact") == docs.ids(*near, "--ef", "50") == ["007", "c", "b"]
     assert docs.ids(*near, "--limit", "1", "--offset", "1", "--vector-column", "vector") == ["c"]
     assert docs.ids(*near, "--min-distance", "0.1", "--max-distance", "2") == ["c"]
-    assert docs.json(*near, "--where", "rank > $n", "--param", "n=1", "--columns", "id") == [
+    assert docs.json(*near, "--where", "rank > $n", "--param", "n=1", "--columns", "id,_distance") == [
         {"id": "b", "_distance": 2}
     ]
     assert docs.ids("search", "docs", "--vector", "-1,0,0", "--limit", "1") == ["b"]

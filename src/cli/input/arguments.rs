@@ -43,6 +43,7 @@ pub fn parse_parameter(name: &str, text: &str, sql: &str, columns: &Schema) -> A
         serde_json::from_str::<serde::de::IgnoredAny>(text)?;
         let mut guess = Guess::Unknown;
         guess.see_literal(&mut Literal::new(text))?;
+        ensure!(!matches!(guess, Guess::Struct(_)));
         let mut column = Column::new(&guess.column("", false).field);
         column.push_literal(&mut Literal::new(text), Spelling::PLAIN)?;
         column.finish()

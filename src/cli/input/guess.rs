@@ -41,7 +41,7 @@ impl Guess {
         }
     }
 
-    pub fn see_cell(&mut self, cell: &str) {
+    pub fn see_cell(&mut self, cell: &str, delimiter: char) {
         let cell = cell.trim();
         if *self == Self::Text || NULL_WORDS.contains(&cell) {
             return;
@@ -53,8 +53,12 @@ impl Guess {
             }
             return;
         }
-        // Phone numbers have a plus or spaces, and would lose them.
-        let as_number = || (numbers::is_number(cell) && cell.contains([',', '.'])).then_some(Self::Float);
+        // Phone numbers have a plus or spaces, and would lose them. Between commas, "1,2" is more likely a list.
+        let as_number = || {
+            let has_mark = cell.contains(',') || cell.matches('.').count() == 1;
+            let is_doubtful = delimiter == ',' && numbers::mark_shown_by(cell) == Some(numbers::Mark::Comma);
+            (has_mark && numbers::is_number(cell) && !is_doubtful).then_some(Self::Float)
+        };
         let as_date =
             || match [Order::Dmy, Order::Mdy].into_iter().find_map(|order| Written::parse(cell, Some(order)).ok())? {
                 Written { offset: Some(_), .. } => Some(Self::ZonedTimestamp),
@@ -122,7 +126,11 @@ impl Guess {
             Self::Date => DataType::Date32,
             Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
             Self::ZonedTimestamp => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
-            Self::List(item, _) => DataType::new_list(item.column("", false).field.data_type().clone(), true),
+            Self::List(item, _) => DataType::List(item.column(Field::LIST_FIELD_DEFAULT_NAME, false).field.into()),
+            // Objects that have all been empty say nothing of the fields that later ones will have.
+            Self::Struct(fields) if fields.is_empty() => {
+                return Sampled { field: lance_arrow::json::json_field(name, true), width };
+            }
             Self::Struct(fields) => {
                 DataType::Struct(fields.into_iter().map(|(name, guess)| guess.column(&name, false).field).collect())
             }

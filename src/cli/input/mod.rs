@@ -93,7 +93,7 @@ impl Input {
         let named_json =
             path.extension().is_some_and(|extension| ["json", "jsonl", "ndjson"].iter().any(|json| extension == *json));
         let text = start.strip_prefix(lines::BYTE_ORDER_MARK.as_bytes()).unwrap_or(start).trim_ascii_start();
-        let is_json = named_json || text.starts_with(b"{") || text.starts_with(b"[{");
+        let is_json = named_json || text.strip_prefix(b"[").unwrap_or(text).trim_ascii_start().starts_with(b"{");
         let lines = Lines::new(reader);
         Ok(if is_json { Self::Json(lines) } else { Self::Csv(lines) })
     }
@@ -102,7 +102,7 @@ impl Input {
         match self {
             Self::Typed(batches) => {
                 note_missing(table, |name| batches.schema().index_of(name).is_ok());
-                Ok(typed::pieces(batches))
+                Ok(typed::pieces(batches, table.arrow()))
             }
             Self::Json(lines) => Ok(json::pieces(lines, table.arrow().clone(), spelling)),
             Self::Csv(lines) => csv::pieces(lines, table, spelling),

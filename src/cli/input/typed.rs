@@ -7,11 +7,14 @@ use anyhow::{Context, Result};
 use arrow::array::{Array, AsArray, RecordBatch, RecordBatchReader};
 use arrow::compute::cast;
 use arrow::compute::kernels::length::length;
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::datatypes::{DataType, FieldRef, Int64Type, Schema};
 use arrow::ipc::reader::{FileReader, StreamReader};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use super::{PIECE_BYTES, PIECE_ROWS, Piece, Pieces, Reader, Sampled};
+
+/// What pandas calls a frame's index if it has no name. It holds row numbers, and no data.
+const PANDAS_INDEX: &str = "__index_level_0__";
 
 type Batches = Box<dyn RecordBatchReader>;
 
@@ -53,13 +56,17 @@ impl Piece for Slice {
     }
 }
 
-pub fn pieces(batches: Batches) -> Pieces {
+pub fn pieces(batches: Batches, table: &Schema) -> Pieces {
+    let row_numbers = batches.schema().index_of(PANDAS_INDEX).ok().filter(|_| table.index_of(PANDAS_INDEX).is_err());
     let mut rows_before = 0;
     Box::new(batches.flat_map(move |batch| {
-        let batch = match batch {
+        let mut batch = match batch {
             Ok(batch) => batch,
-            Err(error) => return vec![Err(error).context(format!("it is damaged or cut off after row {rows_before}"))],
+            Err(error) => return vec![Err(error).context(format!("it cannot be read past row {rows_before}"))],
         };
+        if let Some(position) = row_numbers {
+            batch.remove_column(position);
+        }
         let bytes: usize = batch.columns().iter().flat_map(|column| column.to_data().get_slice_memory_size()).sum();
         let step = piece_rows(bytes / batch.num_rows().max(1));
         // A batch of about the right size stays whole.
@@ -77,7 +84,7 @@ pub fn pieces(batches: Batches) -> Pieces {
 pub fn sample(mut batches: Batches) -> Result<Vec<Sampled>> {
     let schema = batches.schema();
     let first = batches.find(|batch| !batch.as_ref().is_ok_and(|batch| batch.num_rows() == 0)).transpose()?;
-    let sample = |(position, field): (usize, &arrow::datatypes::FieldRef)| {
+    let sample = |(position, field): (usize, &FieldRef)| {
         let width = match field.data_type() {
             &DataType::FixedSizeList(_, width) => Some(width as usize),
             DataType::List(_) | DataType::LargeList(_) => {
@@ -87,7 +94,7 @@ pub fn sample(mut batches: Batches) -> Result<Vec<Sampled>> {
         };
         Sampled { field: field.as_ref().clone(), width }
     };
-    Ok(schema.fields().iter().enumerate().map(sample).collect())
+    Ok(schema.fields().iter().enumerate().filter(|(_, field)| field.name() != PANDAS_INDEX).map(sample).collect())
 }
 
 fn common_length(lists: &dyn Array) -> Option<usize> {

@@ -110,7 +110,7 @@ pub fn sample(mut lines: Lines, key: &[String], indexed: &[String]) -> Result<Ve
     for chunk in first_chunks(header.chunks(lines)) {
         for (record, line) in chunk?.records() {
             let cells = header.cells(record).with_context(|| format!("line {line}"))?.unwrap_or_default();
-            guesses.iter_mut().zip(cells).for_each(|(guess, cell)| guess.see_cell(&cell.text));
+            guesses.iter_mut().zip(cells).for_each(|(guess, cell)| guess.see_cell(&cell.text, header.delimiter));
         }
     }
     // A column that the user has named gets that spelling.
