@@ -18,7 +18,7 @@ use crate::runtime::compute;
 use crate::schema::{IndexKind, Metric};
 
 /// Smaller partitions link faster and let a search read less, but it has more of them to walk.
-const PARTITION_ROWS: usize = 48_000;
+const PARTITION_ROWS: usize = 100_000;
 /// Stock Lance probes only so many partitions by default, so they grow instead, while memory allows.
 const PREFERRED_MOST_PARTITIONS: usize = 64;
 const SAMPLE_PER_PARTITION: usize = 512;
@@ -32,8 +32,8 @@ pub async fn build(target: &IndexTarget, source: &dyn ColumnSource) -> Result<Wr
     let _memory = target.store.budget().reserve(job_bytes.min(2 * rows * linking_bytes));
 
     let partitions = match rows {
-        _ if rows <= most_rows.min(4 * PARTITION_ROWS) => 1,
-        _ => rows.div_ceil(PARTITION_ROWS).min(PREFERRED_MOST_PARTITIONS).max(rows.div_ceil(most_rows / 2)),
+        _ if rows <= most_rows.min(2 * PARTITION_ROWS) => 1,
+        _ => rows.div_ceil(PARTITION_ROWS).min(PREFERRED_MOST_PARTITIONS).max(rows.div_ceil(most_rows / 3 * 2)),
     };
     let centroids = Arc::new(match partitions {
         1 => Centroids::new(vec![0.0; dimensions], dimensions),

@@ -55,7 +55,7 @@ impl StoredVectors {
         };
         let (mut method, mut fruitless, mut turn) = (Method::Scan, 0, Instant::now());
         for partition in self.layout.centroids.ordered(shortlist.query()) {
-            let (gains, mut has_allowed) = (shortlist.gains(), false);
+            let (before, mut has_allowed) = (shortlist.progress(), false);
             for rows in self.pieces(partition) {
                 let used = match Part::get(&self.index, &self.layout, partition, rows).await?.as_ref() {
                     Part::Codes(packed) => packed.search(allowed, share, shortlist),
@@ -68,7 +68,12 @@ impl StoredVectors {
                     turn = Instant::now();
                 }
             }
-            fruitless = if shortlist.gains() > gains { 0 } else { fruitless + usize::from(has_allowed) };
+            fruitless = match shortlist.progress() {
+                now if now.leading > before.leading => 0,
+                now if now.listed > before.listed => fruitless + 1,
+                // Not even a poor candidate says more, unless the filter was the reason.
+                _ => fruitless + 2 * usize::from(has_allowed),
+            };
             if fruitless >= self.patience(share) && shortlist.is_full() {
                 break;
             }
@@ -79,8 +84,8 @@ impl StoredVectors {
     /// The fewer rows a filter passes, the farther off the best of them are, and the less a centroid says of them.
     fn patience(&self, share: f64) -> usize {
         // A centroid says nothing of the lengths of its vectors.
-        let factor = if self.layout.metric == Metric::Dot { 2.0 } else { 1.0 };
-        ((self.layout.partitions.len() as f64).sqrt().max(3.0) * factor * share.powf(-0.2)).round() as usize
+        let factor = if self.layout.metric == Metric::Dot { 4.0 } else { 2.0 };
+        ((self.layout.partitions.len() as f64).sqrt().max(2.5) * factor * share.powf(-0.2)).round() as usize
     }
 
     /// A partition that is too large for the cache is scanned in pieces, without its graph.

@@ -69,8 +69,7 @@ impl<'a> Code<'a> {
     pub(super) fn prefetch(&self) {
         kernel::prefetch(&self.header.offset);
         kernel::prefetch(&self.header.row);
-        // The processor follows a longer code by itself.
-        self.lines.iter().take(8).for_each(kernel::prefetch);
+        self.lines.iter().for_each(kernel::prefetch);
     }
 }
 

@@ -33,4 +33,4 @@ pub use live::{LiveVectors, VectorSnapshot};
 pub use packed::{Edges, Packed};
 pub use product::{Codebook, ProductCodes};
 pub use query::Query;
-pub use shortlist::{Candidate, Effort, Method, Shortlist};
+pub use shortlist::{Candidate, Effort, Method, Progress, Shortlist};

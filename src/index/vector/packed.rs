@@ -178,6 +178,8 @@ impl Nodes for Walkable<'_> {
 
     #[inline(always)]
     fn code(&self, node: u32) -> Code<'_> {
+        // If the node scores well, finding its edges should not have to wait for memory twice.
+        prefetch(&self.edges.starts[node as usize]);
         self.codes.get(node)
     }
 

@@ -19,7 +19,7 @@ const DEVIATIONS: f64 = 5.0;
 /// A walk scores about this many nodes for each place in its beam.
 const SCORED_PER_PLACE: f64 = 14.0;
 /// A walk pays about this many times what a scan pays for a node.
-const WALK_COST: f64 = 2.5;
+const WALK_COST: f64 = 3.0;
 /// Keeping a longer beam in order costs more than a scan would.
 const LONGEST_BEAM: usize = 8192;
 
@@ -28,8 +28,10 @@ const LONGEST_BEAM: usize = 8192;
 pub struct Effort {
     /// How many candidates are kept. Walks go at least as far as the last of them.
     pub width: usize,
-    /// The beam that each graph gets, however little it has to offer.
+    /// The beam that each graph gets, however little it has to offer: at least `beam`, and `beam_growth`
+    /// times the square root of its size, since a larger graph has more dead ends.
     pub beam: usize,
+    pub beam_growth: f64,
     /// Walks also go `margin` beyond the candidate in this place, as a share of its score.
     pub anchor: usize,
     pub margin: f64,
@@ -40,9 +42,9 @@ impl Effort {
     pub fn new(k: usize, ef: Option<usize>) -> Self {
         if let Some(ef) = ef {
             let width = ef.max(k.saturating_add(k / 2).saturating_add(8));
-            return Self { width, beam: width, anchor: width / 4, margin: 0.0 };
+            return Self { width, beam: width, beam_growth: 0.0, anchor: width / 4, margin: 0.0 };
         }
-        let mut effort = Self { width: 160, beam: 24, anchor: 10, margin: 0.15 };
+        let mut effort = Self { width: 160, beam: 24, beam_growth: 0.3, anchor: 10, margin: 0.22 };
         let mut tier = FIRST_TIER;
         while tier < k {
             (effort, tier) = (effort.widened(), tier.saturating_mul(4));
@@ -73,6 +75,14 @@ pub struct Candidate {
     pub floor: f64,
 }
 
+/// Counts of the rows that a shortlist has taken, some of which it has since dropped.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Progress {
+    pub listed: usize,
+    /// Those that were among the very best at the time.
+    pub leading: usize,
+}
+
 #[derive(Clone)]
 pub struct Shortlist<'a> {
     query: &'a Query,
@@ -88,7 +98,7 @@ pub struct Shortlist<'a> {
     /// A row must be nearer than this to be kept.
     limit: Rank,
     radius: Rank,
-    gains: usize,
+    progress: Progress,
 }
 
 impl<'a> Shortlist<'a> {
@@ -104,7 +114,7 @@ impl<'a> Shortlist<'a> {
             anchors: BinaryHeap::new(),
             limit: Rank::LAST,
             radius: Rank::LAST,
-            gains: 0,
+            progress: Progress::default(),
         }
     }
 
@@ -122,9 +132,8 @@ impl<'a> Shortlist<'a> {
         self.candidates.iter().filter(|candidate| candidate.segment == self.segment).count()
     }
 
-    /// How many rows have been among the very best when they were put on the list.
-    pub fn gains(&self) -> usize {
-        self.gains
+    pub fn progress(&self) -> Progress {
+        self.progress
     }
 
     /// The most promising first.
@@ -136,10 +145,12 @@ impl<'a> Shortlist<'a> {
     /// Walks a graph in which `rows` nodes, which are `share` of all, are allowed. Returns false, with the list
     /// as it was, if scanning them is the better way.
     pub(super) fn walk(&mut self, nodes: &impl Nodes, rows: usize, share: f64, allows: impl Fn(RowId) -> bool) -> bool {
+        let beam = self.effort.beam.max((self.effort.beam_growth * f64::from(nodes.count()).sqrt()) as usize);
         let budget = rows as f64 / WALK_COST;
         // Once the list is full, only the rows that improve on it widen the beam.
-        let wanted = if self.is_full() { self.effort.beam.max(self.effort.width / 2) } else { self.effort.width };
-        let Some(entry) = nodes.entry().filter(|_| wanted as f64 / share * SCORED_PER_PLACE < budget) else {
+        let wanted = if self.is_full() { self.effort.width / 2 } else { self.effort.width };
+        let places = (wanted as f64 / share).max(beam as f64);
+        let Some(entry) = nodes.entry().filter(|_| places * SCORED_PER_PLACE < budget) else {
             return false;
         };
         let (before, probe, effort) = (self.clone(), self.probe, self.effort);
@@ -147,7 +158,7 @@ impl<'a> Shortlist<'a> {
         let longest_beam = LONGEST_BEAM.max(effort.width);
         let mut goal = Gather { list: self, allows, budget: budget as usize, longest_beam, ties_left: effort.width };
         // Stock Lance's graphs can have parts that no walk reaches, which would leave the list short.
-        let done = walk(nodes, &probe, 0, start, effort.beam, &mut goal).1 && self.is_full();
+        let done = walk(nodes, &probe, 0, start, beam, &mut goal).1 && self.is_full();
         if !done {
             *self = before;
         }
@@ -209,6 +220,7 @@ impl<'a> Shortlist<'a> {
     fn offer(&mut self, row: RowId, rank: Rank, floor: f64, reach: f64) {
         let above = |low: u32| u64::from(rank.0) << 32 | u64::from(low);
         let candidate = Candidate { segment: self.segment, row, score: rank.score(), floor };
+        self.progress.listed += 1;
         if !self.is_full() {
             self.worst_first.push(above(self.candidates.len() as u32));
             self.candidates.push(candidate);
@@ -220,10 +232,10 @@ impl<'a> Shortlist<'a> {
         let anchor = above(Rank::of(reach).0);
         if self.anchors.len() < self.effort.anchor {
             self.anchors.push(anchor);
-            self.gains += 1;
+            self.progress.leading += 1;
         } else if let Some(mut last) = self.anchors.peek_mut().filter(|last| anchor < **last) {
             *last = anchor;
-            self.gains += 1;
+            self.progress.leading += 1;
         }
 
         if self.is_full()

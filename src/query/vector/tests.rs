@@ -177,7 +177,7 @@ async fn a_distance_range_includes_its_start_and_not_its_end() {
 
 #[tokio::test]
 async fn walked_graphs_keep_their_recall_under_filters_and_give_prefixes() {
-    let vectors = random_vectors(6, 13_000, 8);
+    let vectors = random_vectors(6, 14_000, 8);
     let table = Table::new(Metric::L2, column(&vectors), &LAYERS[1..3]).await;
     let (all, trace) = (table.view.segments.iter().map(|masked| masked.live.clone()), Trace::new(true));
     nearest(&table.view, &all.collect::<Vec<_>>(), &near(&[0.0; 8]), 10, &trace).await.unwrap();
