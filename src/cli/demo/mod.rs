@@ -26,10 +26,11 @@ use notes::{DIMENSIONS, note};
 
 const TABLE: &str = "notes";
 const BATCH_ROWS: i64 = 500;
-/// Bounded by time and not by rows, so that the demo is as short on a slow machine as on a fast one.
+/// The stream ends at either bound, so that it is short on a slow machine and small on a fast one.
 const STREAM_TIME: Duration = Duration::from_secs(3);
-/// No stream gets this far. The node is killed while these are arriving.
-const LATE_IDS: Range<i64> = 100_000_000..100_000_000 + 24 * BATCH_ROWS;
+const MAX_ROWS: i64 = 200_000;
+/// The node is killed while these are arriving.
+const LATE_IDS: Range<i64> = MAX_ROWS..MAX_ROWS + 24 * BATCH_ROWS;
 const TIMED_QUERIES: i64 = 50;
 
 pub async fn run(out: Output) -> Result<()> {
@@ -88,7 +89,7 @@ impl Demo {
         let started = Instant::now();
         let mut writer = self.client.writer(TABLE).await?;
         let mut rows = 0;
-        while rows == 0 || started.elapsed() < STREAM_TIME {
+        while rows == 0 || rows < MAX_ROWS && started.elapsed() < STREAM_TIME {
             send(&mut writer, rows..rows + BATCH_ROWS, 1).await?;
             rows += BATCH_ROWS;
         }
@@ -137,7 +138,11 @@ impl Demo {
         let hybrid = |number| SearchRequest { text: words(number).text, filter: well_rated.clone(), ..query(number) };
 
         let example = note(LATE_IDS.end, 1).text;
-        self.say("search", "\n3. Searched, with no flush or index build in between.", json!({ "example": example }))?;
+        self.say(
+            "search",
+            "\n3. Searched at once, without asking for a flush or an index build.",
+            json!({ "example": example }),
+        )?;
         self.show("vector", &format!("Near the vector of \"{example}\""), &query).await?;
         self.show("text", "With that sentence's words", &words).await?;
         self.show("hybrid", "With both, where stars > 95", &hybrid).await?;
