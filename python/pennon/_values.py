@@ -1,7 +1,8 @@
 """Builds Arrow arrays from Python values without losing anything unnoticed.
 
-Given a type, pyarrow cuts off fractions, drops a dict's unknown keys and reads a string as a list
-of letters. Those cases are refused here first. Rounding to a narrower float is allowed.
+Given a type, pyarrow cuts off fractions, drops a dict's unknown keys, reads a string as a list of
+letters, and guesses a time's zone or a number's unit. Those cases are refused here first. Rounding
+to a narrower float is allowed.
 """
 
 import datetime as dt
@@ -18,6 +19,7 @@ from ._errors import InvalidInput
 CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+_FRACTIONAL = (float, np.floating, Decimal)
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _LARGEST_FLOAT = {16: float(np.finfo(np.float16).max), 32: float(np.finfo(np.float32).max), 64: math.inf}
 
@@ -52,9 +54,14 @@ def _refuse_loss(values: Sequence[Any], kind: pa.DataType) -> None:
         _refuse_loss(values, kind.value_type)
     elif isinstance(kind, pa.BaseExtensionType):
         _refuse_loss(values, kind.storage_type)
-    elif pa.types.is_integer(kind) or pa.types.is_temporal(kind):
+    elif pa.types.is_integer(kind):
         for value in values:
-            if type(value) is not int and _is_cut_short(value, kind):
+            if type(value) is not int and isinstance(value, _FRACTIONAL) and value % 1 != 0:
+                raise ValueError(f"{value!r} would be cut short")
+    elif pa.types.is_temporal(kind):
+        for value in values:
+            _refuse_guessed_time(value, kind)
+            if _is_cut_short(value, kind):
                 raise ValueError(f"{value!r} would be cut short")
     elif pa.types.is_floating(kind):
         largest = _LARGEST_FLOAT[kind.bit_width]
@@ -76,9 +83,16 @@ def _refuse_lost_fields(values: Sequence[Any], kind: pa.StructType) -> None:
         _refuse_loss([struct.get(field.name) for struct in structs], field.type)
 
 
+def _refuse_guessed_time(value: Any, kind: pa.DataType) -> None:
+    if isinstance(value, (int, np.integer, *_FRACTIONAL)) and not isinstance(value, np.timedelta64):
+        raise TypeError(f"{value!r} is a plain number, which has no unit")
+    if isinstance(value, (dt.datetime, dt.time)):
+        needs_zone = pa.types.is_timestamp(kind) and kind.tz is not None
+        if needs_zone == (value.tzinfo is None):
+            raise TypeError(f"{value!r} has {'no' if needs_zone else 'a'} time zone")
+
+
 def _is_cut_short(value: Any, kind: pa.DataType) -> bool:
-    if isinstance(value, (float, np.floating, Decimal)):
-        return bool(value % 1 != 0)
     if isinstance(value, dt.datetime) and pa.types.is_date(kind):
         return value.time() != dt.time()
     if isinstance(value, dt.timedelta):
