@@ -1,13 +1,16 @@
 //! Which threads do which work.
 //!
-//! The runtime that accepts connections also commits writes, and does little else. Reads run on
-//! their own threads, so a long one holds up no acknowledgement. Linking, flushing and maintenance
+//! The runtime that accepts connections also commits writes, and does little else. Long reads run on
+//! their own threads, so they hold up no acknowledgement. Linking, flushing and maintenance
 //! run on threads of lower priority, so reads get the CPU first.
 
 use std::future::Future;
 use std::io;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -17,8 +20,10 @@ use uuid::Uuid;
 
 use crate::error::Result;
 
-/// A thread this nice gets about a tenth of a core that another thread wants too.
-const BACKGROUND_NICENESS: i32 = 10;
+/// A read that holds the accepting thread for longer than this ...
+const SHORT_READ: Duration = Duration::from_millis(2);
+/// ... keeps reads off that thread for this many times as long.
+const SHORTCUT_PENALTY: u32 = 20;
 /// Checking or indexing this much takes about as long as waking another thread twice.
 const INLINE_BYTES: usize = 32 << 10;
 
@@ -28,6 +33,8 @@ pub struct Runtimes {
     pub query: Handle,
     pub background: Handle,
     random: Arc<Mutex<StdRng>>,
+    /// Held by the read that runs on its caller's thread, and says when the next may.
+    shortcut: Arc<Mutex<Instant>>,
 }
 
 impl Runtimes {
@@ -59,15 +66,36 @@ impl Runtimes {
     /// As `current`, with the same ids in every run.
     pub fn seeded(seed: [u8; 32]) -> Self {
         let random = Arc::new(Mutex::new(StdRng::from_seed(seed)));
-        Self { query: Handle::current(), background: Handle::current(), random }
+        Self {
+            query: Handle::current(),
+            background: Handle::current(),
+            random,
+            shortcut: Arc::new(Instant::now().into()),
+        }
     }
 
     pub fn new_id(&self) -> Uuid {
         uuid::Builder::from_random_bytes(self.random.lock().random()).into_uuid()
     }
 
-    /// Runs a read on the query threads. Dropping the future stops it at its next await.
+    /// Runs a read. Dropping the future stops it at its next await.
+    ///
+    /// Waking a query thread, and this one again, takes longer than most reads do. So one read at a
+    /// time starts here, and moves to the query threads only if it has to wait or yields.
     pub async fn read<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+        let mut work = work.boxed();
+        if let Some(mut allowed_from) = self.shortcut.try_lock()
+            && let start = Instant::now()
+            && start >= *allowed_from
+        {
+            let polled = work.poll_unpin(&mut Context::from_waker(Waker::noop()));
+            if start.elapsed() > SHORT_READ {
+                *allowed_from = start + start.elapsed() * SHORTCUT_PENALTY;
+            }
+            if let Poll::Ready(result) = polled {
+                return result;
+            }
+        }
         AbortOnDropHandle::new(self.query.spawn(work)).await?
     }
 }
@@ -87,8 +115,20 @@ pub async fn compute_if_large<T: Send + 'static>(
 
 /// Only Linux keeps a niceness for each thread. Elsewhere the call would slow the whole process.
 fn lower_priority() {
-    if cfg!(target_os = "linux") {
-        // SAFETY: `setpriority` takes no pointers. If it fails, the thread keeps its priority.
-        unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, BACKGROUND_NICENESS) };
+    #[cfg(target_os = "linux")]
+    {
+        // SAFETY: the struct holds only integers, for which zero is valid. It means the default policy.
+        let unset: libc::sched_attr = unsafe { std::mem::zeroed() };
+        let attributes = libc::sched_attr {
+            size: size_of_val(&unset) as u32,
+            // About a tenth of a core that another thread wants too.
+            sched_nice: 10,
+            // Since Linux 6.12, a thread that wakes interrupts one with a longer time slice at once.
+            // The default slice is at most 3 ms.
+            sched_runtime: 3_100_000,
+            ..unset
+        };
+        // SAFETY: the pointer is to a live struct of the size that it states. If the call fails, nothing changes.
+        unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
     }
 }

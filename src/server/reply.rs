@@ -34,7 +34,8 @@ impl Chunks {
     /// Reads as far as the first chunk, so that a short reply is complete and most errors are known.
     pub async fn start(rows: Rows, trace: Arc<Trace>) -> Result<Self> {
         let options = IpcWriteOptions::try_new(8, false, arrow::ipc::MetadataVersion::V5)?;
-        let writer = Some(StreamWriter::try_new_with_options(Vec::with_capacity(4096), &convert::shown(&rows.schema), options)?);
+        let writer =
+            Some(StreamWriter::try_new_with_options(Vec::with_capacity(4096), &convert::shown(&rows.schema), options)?);
         Self { rows, trace, writer, encoded: Bytes::new() }.fill().await
     }
 

@@ -13,9 +13,6 @@ use crate::error::Result;
 use crate::query::{self, Trace};
 use crate::table::{Catalog, Job};
 
-/// A get whose keys take less than this is quicker than the way to a query thread and back.
-const SMALL_GET_BYTES: usize = 1024;
-
 type Reply<T> = Result<Response<T>, Status>;
 
 pub(super) struct Service {
@@ -84,12 +81,11 @@ impl Pennon for Service {
     async fn get(&self, request: Request<proto::GetRequest>) -> Reply<Self::GetStream> {
         let request = request.into_inner();
         let table = self.catalog.table(&request.table).await?;
-        let is_small = request.keys.len() < SMALL_GET_BYTES;
-        let read = async move {
+        self.rows(async move {
             let rows = table.get(&convert::batch(request.keys)?, convert::columns(&table, request.columns)?).await?;
             Chunks::start(rows, Arc::default()).await
-        };
-        if is_small { Ok(read.await?.respond(self.catalog.runtimes())) } else { self.rows(read).await }
+        })
+        .await
     }
 
     type ScanStream = Stream<proto::RowChunk>;
