@@ -81,6 +81,11 @@ impl Maintainer {
         self.errors.lock().values().next().cloned()
     }
 
+    /// Moves reads to the store's newest version, once that is fit to read.
+    pub async fn refresh(&self) -> Result<()> {
+        self.job(async { self.base.latest().await.map(drop) }).await
+    }
+
     /// Merges all generations into the base table, and leaves no row of that outside an index.
     pub async fn compact(&self, progress: &Progress) -> Result<()> {
         self.job(async {

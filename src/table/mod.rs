@@ -47,16 +47,24 @@ pub struct TableStatus {
 
 impl Table {
     async fn open(name: &str, base: Dataset, settings: Settings, runtimes: &Runtimes) -> Result<Self> {
-        let shard_column = base.shard_column();
+        let (shard_column, prepared) = (base.shard_column(), base.version());
         let shards = ShardSet::open(base, settings, runtimes).await?;
-        Ok(Self {
+        let table = Self {
             name: name.to_owned(),
             codec: WalCodec::new(shards.schema().clone()),
             maintainer: Maintainer::start(shards.clone(), runtimes.clone()),
             runtimes: runtimes.clone(),
             shard_column,
             shards,
-        })
+        };
+        // Another program may have committed while the shards were being claimed.
+        if table.shards.base().dataset().version() != prepared
+            && let Err(error) = table.maintainer.refresh().await
+        {
+            table.close().await;
+            return Err(error);
+        }
+        Ok(table)
     }
 
     pub fn name(&self) -> &str {
