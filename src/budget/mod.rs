@@ -6,6 +6,7 @@
 
 mod cache;
 mod machine;
+mod resident;
 
 use std::sync::Arc;
 
@@ -27,17 +28,37 @@ pub struct Budget(Arc<Shared>);
 
 struct Shared {
     limit: usize,
-    reserved: Mutex<usize>,
+    accounts: Mutex<Accounts>,
     cache: Cache,
     released: Notify,
     pressure: Notify,
+}
+
+#[derive(Default)]
+struct Accounts {
+    reserved: usize,
+    /// What the process holds that nobody has reserved, and the cache must do without.
+    withheld: usize,
+}
+
+impl Shared {
+    fn change(&self, change: impl FnOnce(&mut Accounts)) {
+        let step = (self.limit / CACHE_STEPS).max(1);
+        let mut accounts = self.accounts.lock();
+        let steps_before = (accounts.reserved + accounts.withheld) / step;
+        change(&mut accounts);
+        let taken = accounts.reserved + accounts.withheld;
+        if taken / step != steps_before {
+            self.cache.resize(self.limit.saturating_sub(taken).max(self.limit / 100 * CACHE_FLOOR));
+        }
+    }
 }
 
 impl Budget {
     pub fn new(limit: usize) -> Self {
         Self(Arc::new(Shared {
             limit,
-            reserved: Mutex::new(0),
+            accounts: Mutex::default(),
             cache: Cache::new(limit),
             released: Notify::new(),
             pressure: Notify::new(),
@@ -49,7 +70,7 @@ impl Budget {
     }
 
     pub fn reserved(&self) -> usize {
-        *self.0.reserved.lock()
+        self.0.accounts.lock().reserved
     }
 
     /// What one flush, merge or index build may plan to hold at a time.
@@ -78,6 +99,10 @@ impl Budget {
             self.0.pressure.notify_waiters();
             released.await;
         }
+    }
+
+    fn withhold_from_cache(&self, bytes: usize) {
+        self.0.change(|accounts| accounts.withheld = bytes);
     }
 
     /// Whether writers have to wait.
@@ -114,14 +139,7 @@ impl Reservation {
 
     pub fn resize(&mut self, bytes: usize) {
         let shared = &self.budget.0;
-        let step = (shared.limit / CACHE_STEPS).max(1);
-        let mut reserved = shared.reserved.lock();
-        let steps_before = *reserved / step;
-        *reserved = *reserved - self.bytes + bytes;
-        if *reserved / step != steps_before {
-            shared.cache.resize(shared.limit.saturating_sub(*reserved).max(shared.limit / 100 * CACHE_FLOOR));
-        }
-        drop(reserved);
+        shared.change(|accounts| accounts.reserved = accounts.reserved - self.bytes + bytes);
         if bytes < self.bytes {
             shared.released.notify_waiters();
         }

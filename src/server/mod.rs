@@ -48,6 +48,7 @@ pub async fn serve(options: Options, ready: impl FnOnce(SocketAddr)) -> anyhow::
     let incoming = TcpIncoming::bind(options.listen).with_context(|| format!("cannot listen on {}", options.listen))?;
 
     let budget = Budget::new(memory);
+    budget.hold_resident_size();
     let mut settings = Settings::new(&budget);
     if std::env::var_os("PENNON_MAINTENANCE").is_some_and(|value| value == "off") {
         settings = settings.without_maintenance();
