@@ -39,6 +39,18 @@ async fn the_backlog_of_generations_is_bounded() {
 }
 
 #[tokio::test]
+async fn a_flush_that_waits_for_a_failing_merge_says_so() {
+    let mut world = World::new();
+    world.settings = Settings { memtable_rows: 1, unmerged_generations: 1, maintain: true, ..world.settings };
+    let docs = world.create().await;
+    docs.node.faults.always(Op::Put, "docs.lance/data/", Fault::Fail);
+    docs.upsert(&[row(1, "red")]).await;
+    docs.upsert(&[row(2, "red")]).await;
+    let error = docs.table.start(Job::Flush).finish().await.unwrap_err();
+    assert!(error.to_string().contains("docs.lance/data/"), "{error}");
+}
+
+#[tokio::test]
 async fn indexes_count_as_memory_and_writers_wait_for_it() {
     let mut world = World::new();
     world.memory = 64 << 20;

@@ -78,6 +78,11 @@ impl Budget {
         self.0.limit / 5
     }
 
+    /// The most memory that one write may take. It is held twice while it is logged, and whole by a replay.
+    pub fn write_bytes(&self) -> usize {
+        (self.0.limit / 4).clamp(16 << 20, 1 << 30)
+    }
+
     pub fn cache(&self) -> &Cache {
         &self.0.cache
     }

@@ -122,7 +122,7 @@ fn user_metadata(metadata: &HashMap<String, String>) -> HashMap<String, String> 
 }
 
 /// The bytes that a row takes whatever it holds, leaving out what strings and lists point to.
-pub(super) fn fixed_bytes(data_type: &DataType) -> usize {
+pub fn fixed_bytes(data_type: &DataType) -> usize {
     match data_type {
         DataType::FixedSizeBinary(width) => *width as usize,
         DataType::FixedSizeList(item, width) => fixed_bytes(item.data_type()).saturating_mul(*width as usize),

@@ -11,6 +11,7 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use lance_core::datatypes::Schema as LanceSchema;
 
 pub use conform::Misfit;
+pub use define::fixed_bytes;
 pub use index_spec::{IndexKind, IndexSpec, Metric, TextOptions};
 pub use key::Keys;
 

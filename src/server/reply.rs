@@ -1,6 +1,7 @@
 //! Streams rows and job progress to a caller.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use bytes::Bytes;
@@ -8,16 +9,20 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use lance_arrow::json::convert_lance_json_to_arrow;
 use pennon_client::proto::{JobUpdate, RowChunk};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
 use tonic::{Response, Status};
 
 use super::convert;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::query::{Rows, Trace};
-use crate::runtime::Runtimes;
-use crate::table::Running;
+use crate::table::{Catalog, Running};
 
 /// Well under the 4 MiB that a gRPC client accepts by default.
 const CHUNK_BYTES: usize = 1 << 20;
+/// How long a caller may leave a chunk unread while writers wait for memory.
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 pub(super) type Stream<T> = BoxStream<'static, Result<T, Status>>;
 
@@ -56,22 +61,54 @@ impl Chunks {
         Ok(self)
     }
 
-    /// Reads on only as fast as the caller takes the chunks, and stops if it goes away.
-    pub fn respond(self, runtimes: &Runtimes) -> Response<Stream<RowChunk>> {
-        let chunks = stream::try_unfold((self, runtimes.clone()), async |(mut chunks, runtimes)| {
-            if chunks.encoded.is_empty() {
-                if chunks.writer.is_none() {
-                    return Ok(None);
-                }
-                chunks = runtimes.read(chunks.fill()).await?;
-            }
-            let arrow = chunks.encoded.split_to(chunks.encoded.len().min(CHUNK_BYTES));
-            let is_last = chunks.encoded.is_empty() && chunks.writer.is_none();
-            let steps = if is_last { convert::steps(&chunks.trace) } else { Vec::new() };
-            Ok(Some((RowChunk { arrow, steps }, (chunks, runtimes))))
-        });
-        Response::new(chunks.boxed())
+    fn is_done(&self) -> bool {
+        self.encoded.is_empty() && self.writer.is_none()
     }
+
+    fn next(&mut self) -> RowChunk {
+        let arrow = self.encoded.split_to(self.encoded.len().min(CHUNK_BYTES));
+        RowChunk { arrow, steps: if self.is_done() { convert::steps(&self.trace) } else { Vec::new() } }
+    }
+
+    /// Reads on only as fast as the caller takes the chunks, and stops if it goes away.
+    pub fn respond(mut self, catalog: &Catalog) -> Response<Stream<RowChunk>> {
+        let first = stream::iter([Ok(self.next())]);
+        if self.is_done() {
+            return Response::new(first.boxed());
+        }
+        let (budget, (sender, queue)) = (catalog.store().budget().clone(), mpsc::channel(1));
+        let reader = catalog.runtimes().query.spawn(async move {
+            while !self.is_done() {
+                self = self.fill().await?;
+                // The snapshot holds memtables that writers may come to need.
+                let holds_up_writers = async {
+                    tokio::time::sleep(LONGEST_PAUSE).await;
+                    budget.pressure().await;
+                };
+                tokio::select! {
+                    _ = sender.send(self.next()) => {}
+                    () = holds_up_writers => return Err(Status::unavailable(
+                        "the reply was left unread while the node ran short of memory; read it again without pausing",
+                    )),
+                }
+            }
+            Ok(())
+        });
+        Response::new(first.chain(output_of(reader, queue)).boxed())
+    }
+}
+
+/// What a task sends to `queue`, and then its error if it has one. Dropping this stops the task.
+pub(super) fn output_of<T: Send + 'static>(
+    task: JoinHandle<Result<(), Status>>,
+    queue: mpsc::Receiver<T>,
+) -> Stream<T> {
+    let items =
+        stream::try_unfold((queue, AbortOnDropHandle::new(task)), async |(mut queue, task)| match queue.recv().await {
+            Some(item) => Ok(Some((item, (queue, task)))),
+            None => task.await.map_err(Error::from)?.map(|()| None),
+        });
+    items.boxed()
 }
 
 pub(super) fn job(job: Running) -> Response<Stream<JobUpdate>> {

@@ -25,8 +25,7 @@ impl Service {
         &self,
         read: impl Future<Output = Result<Chunks>> + Send + 'static,
     ) -> Reply<Stream<proto::RowChunk>> {
-        let runtimes = self.catalog.runtimes();
-        Ok(runtimes.read(read).await?.respond(runtimes))
+        Ok(self.catalog.runtimes().read(read).await?.respond(&self.catalog))
     }
 
     async fn job(&self, table: &str, job: Job) -> Reply<Stream<proto::JobUpdate>> {

@@ -3,15 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt};
 use pennon_client::proto::{WriteAck, WriteRequest, write_request};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
-use tokio_util::task::AbortOnDropHandle;
 use tonic::metadata::MetadataMap;
 use tonic::{Status, Streaming};
 
-use super::reply::Stream;
+use super::reply::{Stream, output_of};
 use super::{Service, convert};
 use crate::error::{Error, Result};
 use crate::format::wal::Origin;
@@ -61,7 +60,7 @@ impl Writes {
     pub fn stream(self, service: &Service, mut requests: Streaming<WriteRequest>) -> Stream<WriteAck> {
         let (submitted, queue) = mpsc::channel(UNREAD_ACKS);
         let stopping = service.stopping.clone();
-        let reader = AbortOnDropHandle::new(tokio::spawn(async move {
+        let reader = tokio::spawn(async move {
             let read_all = async {
                 while let Some(request) = requests.message().await? {
                     let Ok(place) = submitted.reserve().await else { break };
@@ -71,12 +70,8 @@ impl Writes {
             };
             let stopped = || Err(Status::unavailable("the node is stopping"));
             stopping.run_until_cancelled(read_all).await.unwrap_or_else(stopped)
-        }));
-        let acks = stream::try_unfold((queue, reader), async |(mut queue, reader)| match queue.recv().await {
-            Some(submitted) => Ok(Some((Submitted::ack(submitted).await?, (queue, reader)))),
-            None => reader.await.map_err(Error::from)?.map(|()| None),
         });
-        acks.boxed()
+        output_of(reader, queue).and_then(async |submitted| Ok(Submitted::ack(submitted).await?)).boxed()
     }
 }
 

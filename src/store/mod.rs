@@ -83,7 +83,9 @@ impl Store {
             let error = match self.objects().put_opts(path, payload.clone(), PutMode::Create.into()).await {
                 Ok(_) => return Ok(Created::Ours),
                 Err(conflict @ object_store::Error::AlreadyExists { .. }) => match self.get(path).await {
-                    Ok(Some(stored)) if stored == Bytes::from(payload.clone()) => return Ok(Created::Ours),
+                    Ok(Some(stored)) if stored == Bytes::from(payload.clone()) => {
+                        return self.sync_name(path).await.map(|()| Created::Ours);
+                    }
                     Ok(Some(stored)) => return Ok(Created::Theirs(stored)),
                     Ok(None) => conflict.into(),
                     Err(error) => error,
@@ -93,6 +95,14 @@ impl Store {
             let Some(pause) = pauses.next() else { return Err(error) };
             tokio::time::sleep(Duration::from_millis(pause)).await;
         }
+    }
+
+    /// On a local disk, a put that failed after its file had appeared did so in syncing the folder.
+    async fn sync_name(&self, path: &Path) -> Result<()> {
+        let Some(mut folder) = self.local_path(path) else { return Ok(()) };
+        folder.pop();
+        let synced = async { tokio::fs::File::open(&folder).await?.sync_all().await }.await;
+        synced.map_err(|error| Error::Unavailable(format!("cannot sync {}: {error}", folder.display())))
     }
 
     /// Every object under `prefix`, at any depth, in no particular order.

@@ -111,11 +111,14 @@ impl Catalog {
             };
             let keeps_files = latest().await?.is_adopted() && !purge;
             if keeps_files {
-                catalog.open_served(&name, &root).await?.start(Job::Compact).finish().await?;
+                catalog.open_served(&name, &root).await?;
             }
             let table = catalog.open.write().remove(&name);
             if let Some(table) = table {
+                *table.takes_writes.write() = false;
+                let merged = if keeps_files { table.start(Job::Compact).finish().await.map(drop) } else { Ok(()) };
                 table.close().await;
+                merged?;
             }
             let mut report = maintenance::drop_table(store, latest().await?, purge).await?;
             if !keeps_files {

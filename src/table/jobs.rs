@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use super::Table;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::maintenance::{Progress, Report};
 
 #[derive(Debug, Clone, Copy)]
@@ -41,20 +41,45 @@ impl Table {
 
     async fn run(&self, job: Job, progress: &Progress) -> Result<()> {
         self.shards.confirm_ownership().await?;
-        if !matches!(job, Job::Verify) {
-            progress.stage("flushing");
-            for flushed in try_join_all(self.shards.shards().iter().map(|shard| shard.flush())).await? {
-                progress.add(|report| {
-                    report.rows_flushed += flushed.rows;
-                    report.bytes_written += flushed.bytes;
-                });
-            }
-        }
         match job {
-            Job::Flush => Ok(()),
-            Job::Compact => self.maintainer.compact(progress).await,
-            Job::Optimize { older_than, retention } => self.maintainer.optimize(older_than, retention, progress).await,
+            Job::Flush => self.flush(progress).await,
+            Job::Compact => {
+                self.flush(progress).await?;
+                self.maintainer.compact(progress).await
+            }
+            // On a full disk the flush fails, and cleanup is what makes room.
+            Job::Optimize { older_than, retention } => {
+                self.flush(progress).await.and(self.maintainer.optimize(older_than, retention, progress).await)
+            }
             Job::Verify => self.maintainer.verify(progress).await,
+        }
+    }
+
+    async fn flush(&self, progress: &Progress) -> Result<()> {
+        progress.stage("flushing");
+        let flushes = tokio::select! {
+            flushes = try_join_all(self.shards.shards().iter().map(|shard| shard.flush())) => flushes?,
+            error = self.stuck_merge() => return Err(error),
+        };
+        for flushed in flushes {
+            progress.add(|report| {
+                report.rows_flushed += flushed.rows;
+                report.bytes_written += flushed.bytes;
+            });
+        }
+        Ok(())
+    }
+
+    /// Returns once a flush has to wait for a merge, and maintenance is failing.
+    async fn stuck_merge(&self) -> Error {
+        let backlog = self.shards.settings().unmerged_generations;
+        loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if self.shards.shards().iter().any(|shard| shard.generations().len() >= backlog)
+                && let Some(error) = self.maintainer.last_error()
+            {
+                return error;
+            }
         }
     }
 }

@@ -11,11 +11,13 @@ mod write;
 use std::sync::Arc;
 
 use futures::future::join_all;
+use parking_lot::RwLock;
 
 pub use self::catalog::Catalog;
 pub use self::definition::Definition;
 pub use self::jobs::{Job, Running};
 pub use self::write::{Change, Pending, Routed};
+use crate::budget::Budget;
 use crate::error::{Error, Result};
 use crate::format::dataset::Dataset;
 use crate::format::wal::WalCodec;
@@ -33,6 +35,9 @@ pub struct Table {
     codec: WalCodec,
     maintainer: Arc<Maintainer>,
     runtimes: Runtimes,
+    budget: Budget,
+    /// Held for reading while a write is queued, so that none is queued after this turns false.
+    takes_writes: RwLock<bool>,
 }
 
 #[derive(Debug, Clone)]
@@ -54,6 +59,8 @@ impl Table {
             codec: WalCodec::new(shards.schema().clone()),
             maintainer: Maintainer::start(shards.clone(), runtimes.clone()),
             runtimes: runtimes.clone(),
+            budget: shards.base().dataset().store().budget().clone(),
+            takes_writes: true.into(),
             shard_column,
             shards,
         };
