@@ -208,13 +208,12 @@ impl Rank {
 pub(super) enum Measure {
     Euclidean,
     Dot,
-    /// The Euclidean score of `x / |x|²` and `y / |y|²`. Edges chosen by it lead a walk to the greatest dot
-    /// product (Zhou et al., "Möbius Transformation for Fast Inner Product Search on Graph", 2019).
-    Inverted,
+    /// The negated cosine.
+    Angle,
 }
 
 impl Measure {
-    pub fn for_search(metric: Metric) -> Self {
+    pub fn of(metric: Metric) -> Self {
         if metric == Metric::Dot { Self::Dot } else { Self::Euclidean }
     }
 }
@@ -262,14 +261,14 @@ impl<'a> Probe<'a> {
             scores[n] = -(f64::from(others[n].offset) * self.total + f64::from(others[n].step) * stepped);
             squared_lengths[n] = others[n].squared_length(self.dimensions);
         }
-        if self.measure != Measure::Dot {
+        if self.measure == Measure::Euclidean {
             for n in 0..4 {
                 scores[n] = (self.squared_length + squared_lengths[n] + 2.0 * scores[n]).abs();
             }
         }
-        if self.measure == Measure::Inverted {
+        if self.measure == Measure::Angle {
             for n in 0..4 {
-                scores[n] /= (self.squared_length + 1e-100) * (squared_lengths[n] + 1e-100);
+                scores[n] /= (self.squared_length * squared_lengths[n]).abs().sqrt() + f64::MIN_POSITIVE;
             }
         }
         [Rank::of(scores[0]), Rank::of(scores[1]), Rank::of(scores[2]), Rank::of(scores[3])]

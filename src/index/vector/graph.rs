@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use parking_lot::Mutex;
 
 use super::arena::Arena;
-use super::code::{Code, Codes, Header, Measure, Probe, encode};
+use super::code::{Code, Codes, Header, Measure, Probe, Rank, encode};
 use super::kernel::{LINE_BYTES, Line, prefetch};
 use super::packed::{Edges, Packed};
 use super::walk::{Near, Nearest, Nodes, descend, walk};
@@ -133,13 +133,15 @@ impl Graph {
             start = beam[0];
             beams.push(beam);
         }
-        if self.code(start.node()).same_vector(&probe.code) {
-            self.slots(0, node).set_ordinary(&[start]);
-            return self.splice(TWIN, start.node(), node);
+        let own_rank = probe.rank(probe.code);
+        let is_twin = |near: &&Near| near.rank() == own_rank && self.code(near.node()).same_vector(&probe.code);
+        if let Some(&twin) = beams.last().and_then(|bottom| bottom.iter().find(is_twin)) {
+            self.slots(0, node).set_ordinary(&[twin]);
+            return self.splice(TWIN, twin.node(), node);
         }
         // From the bottom up, so that a walk that finds the node at one level can go on from it at the next.
         for (level, mut beam) in beams.into_iter().rev().enumerate() {
-            self.keep_diverse(&mut beam, EDGES_CHOSEN);
+            self.keep_diverse(node, &mut beam, EDGES_CHOSEN);
             self.slots(level, node).set_ordinary(&beam);
             if level == 0 {
                 self.splice(RING, start.node(), node);
@@ -175,28 +177,33 @@ impl Graph {
             ranks.into_iter().zip(nodes).map(|(rank, node)| Near::new(rank, node)).chain([to]).collect();
         edges.sort_unstable();
         // Leaving some room spares a much-visited node this work at its very next edge.
-        self.keep_diverse(&mut edges, room - room / 8);
+        self.keep_diverse(from, &mut edges, room - room / 8);
         slots.set_ordinary(&edges);
     }
 
-    /// HNSW's heuristic: going outwards, drop each candidate that is nearer to one already kept than to the
-    /// node whose edges these are.
-    fn keep_diverse(&self, candidates: &mut Vec<Near>, at_most: usize) {
+    /// HNSW's heuristic: going outwards, drop each candidate that is nearer to one already kept than to `node`.
+    ///
+    /// By dot product, nearly everything is nearer to a long vector than to `node`, which would leave it
+    /// two or three edges. So there, angles decide what is dropped.
+    fn keep_diverse(&self, node: u32, candidates: &mut Vec<Near>, at_most: usize) {
+        let measure = if self.metric == Metric::Dot { Measure::Angle } else { Measure::Euclidean };
         let mut codes: Vec<Code> = candidates.iter().map(|near| self.code(near.node())).collect();
-        let (mut kept, mut ranks) = (1, Vec::new());
-        while kept < candidates.len().min(at_most) {
+        let mut to_node: Vec<Rank> = candidates.iter().map(|near| near.rank()).collect();
+        if measure == Measure::Angle {
+            Probe::new(self.code(node), measure, self.dimensions).rank_all(&codes, &mut to_node);
+        }
+        let (mut kept, mut to_kept) = (1, Vec::new());
+        while kept < codes.len().min(at_most) {
+            Probe::new(codes[kept - 1], measure, self.dimensions).rank_all(&codes[kept..], &mut to_kept);
             let mut left = kept;
-            let probe = Probe::new(codes[kept - 1], self.measure(), self.dimensions);
-            probe.rank_all(&codes[kept..], &mut ranks);
-            for (at, &rank) in (kept..candidates.len()).zip(&ranks) {
-                (candidates[left], codes[left]) = (candidates[at], codes[at]);
-                left += usize::from(rank >= candidates[at].rank());
+            for (at, &rank) in (kept..).zip(&to_kept) {
+                (candidates[left], codes[left], to_node[left]) = (candidates[at], codes[at], to_node[at]);
+                left += usize::from(rank >= to_node[at]);
             }
-            candidates.truncate(left);
             codes.truncate(left);
             kept += 1;
         }
-        candidates.truncate(at_most);
+        candidates.truncate(codes.len().min(at_most));
     }
 
     /// A copy of `nodes`, which are linked and ascend, without their edges to any other node.
@@ -241,12 +248,8 @@ impl Graph {
         &self.levels[level].get(node >> (level * LEVEL_BITS))[0]
     }
 
-    fn measure(&self) -> Measure {
-        if self.metric == Metric::Dot { Measure::Inverted } else { Measure::Euclidean }
-    }
-
     fn probe(&self, node: u32) -> Probe<'_> {
-        Probe::new(self.code(node), self.measure(), self.dimensions)
+        Probe::new(self.code(node), Measure::of(self.metric), self.dimensions)
     }
 }
 

@@ -119,7 +119,7 @@ impl Packed {
 
     /// Appends the scores from `node` to each of `others`.
     pub fn scores(&self, metric: Metric, node: u32, others: &[u32], scores: &mut Vec<f32>) {
-        let probe = Probe::new(self.codes.get(node), Measure::for_search(metric), self.codes.dimensions());
+        let probe = Probe::new(self.codes.get(node), Measure::of(metric), self.codes.dimensions());
         let codes: Vec<Code> = others.iter().map(|&other| self.codes.get(other)).inspect(Code::prefetch).collect();
         let mut ranks = Vec::new();
         probe.rank_all(&codes, &mut ranks);

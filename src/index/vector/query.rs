@@ -61,6 +61,6 @@ impl Query {
     }
 
     pub(super) fn probe(&self) -> Probe<'_> {
-        Probe::new(self.code.get(0), Measure::for_search(self.metric), self.dimensions())
+        Probe::new(self.code.get(0), Measure::of(self.metric), self.dimensions())
     }
 }

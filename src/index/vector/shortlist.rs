@@ -277,7 +277,10 @@ impl<F: Fn(RowId) -> bool> Goal for Gather<'_, '_, F> {
     }
 
     #[inline(always)]
-    fn is_lost(&self, scored: usize, held: usize) -> bool {
-        scored > self.budget || held > self.longest_beam
+    fn is_lost(&self, reached: Rank, scored: usize, held: usize) -> bool {
+        // Past the last candidate the radius has settled, and the beam shows how much is still to come.
+        let expected =
+            if reached >= self.list.limit { scored.max(held * SCORED_PER_PLACE as usize / 2) } else { scored };
+        expected > self.budget || held > self.longest_beam
     }
 }

@@ -100,6 +100,26 @@ fn the_graph_finds_as_much_as_hnsw_rs() {
 }
 
 #[test]
+fn long_vectors_do_not_take_all_the_edges_under_the_dot_product() {
+    let mut vectors = random_vectors(10, 2000, 16);
+    for (vector, length) in vectors.iter_mut().zip(random_vectors(11, 2000, 1)) {
+        vector.iter_mut().for_each(|value| *value *= (2.0 * length[0]).exp());
+    }
+    let (snapshot, all) = (appended(Metric::Dot, &vectors).snapshot(), Bits::full(2000));
+    let packed = snapshot.pack(&all);
+    let edges: usize = (0..2000).map(|node| packed.graph().unwrap().0.of(0, node).count()).sum();
+    assert!(edges > 2000 * 5, "{edges}");
+
+    let mut hits = 0;
+    for query in random_vectors(12, 30, 16) {
+        let (found, _) = search(&snapshot, &all, &query, 24);
+        hits +=
+            exhaustive(Metric::Dot, &vectors, &query, 10, |_| true).iter().filter(|row| found.contains(row)).count();
+    }
+    assert!(hits >= 291, "{hits} of 300");
+}
+
+#[test]
 fn a_row_skipped_as_dead_is_still_found_from_an_older_snapshot() {
     let vectors = random_vectors(5, 2000, 4);
     let mut index = appended(Metric::L2, &vectors[..1500]);

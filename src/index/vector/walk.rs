@@ -33,8 +33,8 @@ pub trait Goal {
     /// `tied` nodes score just as the node that led to them, so are most likely copies of it.
     fn meet(&mut self, code: Code, rank: Rank, tied: bool) -> bool;
 
-    /// Whether to give up, having scored this many nodes and holding this many in the beam.
-    fn is_lost(&self, scored: usize, held: usize) -> bool;
+    /// Whether to give up, having come as far out as `reached`, scored this many nodes and kept this many.
+    fn is_lost(&self, reached: Rank, scored: usize, held: usize) -> bool;
 }
 
 /// The goal of a walk that wants only its beam.
@@ -49,7 +49,7 @@ impl Goal for Nearest {
         true
     }
 
-    fn is_lost(&self, _: usize, _: usize) -> bool {
+    fn is_lost(&self, _: Rank, _: usize, _: usize) -> bool {
         false
     }
 }
@@ -136,7 +136,7 @@ struct Batch<'a> {
 
 impl Batch<'_> {
     fn new() -> Self {
-        Self { from: Rank::LAST, nodes: [0; MAX_EDGES + 1], codes: Vec::with_capacity(32) }
+        Self { from: Rank::FIRST, nodes: [0; MAX_EDGES + 1], codes: Vec::with_capacity(32) }
     }
 }
 
@@ -204,7 +204,7 @@ pub fn walk(
             }
         }
         scored += ranks.len();
-        lost = goal.is_lost(scored, beam.nodes.len());
+        lost = goal.is_lost(loading.from, scored, beam.nodes.len());
         std::mem::swap(&mut loading, &mut ready);
     }
     VISITED.set(visited);

@@ -22,8 +22,9 @@ use crate::schema::FieldId;
 use crate::segment::{VectorPart, View};
 use best::Best;
 
-/// Once a list would hold this share of the rows, or this many, they are all compared exactly instead.
-const LONGEST_LIST: (usize, usize) = (8, 1 << 19);
+/// Rather than widen a list past one in this many rows, or past this length, a search compares every row.
+const ROWS_PER_CANDIDATE: usize = 8;
+const LONGEST_LIST: usize = 1 << 19;
 
 /// The `k` nearest of `allowed`, which has one set for each segment. They come nearest first, with exact
 /// distances, and ties in the order of segment and row.
@@ -60,7 +61,7 @@ pub async fn nearest(
             return Ok(attempt.into_hits());
         }
         effort = effort.widened();
-        if effort.width > (indexed_rows / LONGEST_LIST.0).min(LONGEST_LIST.1) {
+        if effort.width > (indexed_rows / ROWS_PER_CANDIDATE).min(LONGEST_LIST) {
             for (segment, part) in search.parts {
                 best.compare_all(segment, part.rows).await?;
             }
