@@ -1,9 +1,12 @@
 //! A writer that outruns flushing or merging is slowed, within the budget, and loses nothing.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use pennon::budget::Budget;
 use pennon::error::{Error, Result};
+use pennon::query::{self, filter::Filter};
+use pennon::segment::View;
 use pennon::shard::{Sequence, Settings};
 use pennon::table::{Change, Definition, Job};
 
@@ -96,4 +99,29 @@ async fn a_quiet_shard_is_flushed_after_a_while() {
         docs.upsert(&[row(id, "red")]).await;
         eventually("the row is flushed", async || docs.status().generations == id as u64).await;
     }
+}
+
+#[tokio::test]
+async fn a_cancelled_read_lets_go_of_its_snapshot() {
+    let world = World::new();
+    let docs = world.create().await;
+    docs.upsert(&rows(0..1000, "red")).await;
+    docs.run(Job::Flush).await;
+    let docs = world.crash(docs).await;
+    let view = Arc::new(View::clone(&docs.table.view().await.unwrap()));
+    let (held, stall) = (Arc::downgrade(&view), docs.node.faults.always(Op::Get, GENERATION, Fault::Stall));
+    let filter = Filter::parse(&view.schema, "text = 'red'", None).unwrap();
+    tokio::select! {
+        _ = world.runtimes.read(query::count(view, Some(filter), Arc::default())) => panic!("it must read the store"),
+        () = stall.met() => {}
+    }
+    eventually("the read has stopped", async || held.strong_count() == 0).await;
+}
+
+#[tokio::test]
+async fn a_job_goes_on_without_its_caller() {
+    let docs = World::new().create().await;
+    docs.upsert(&rows(0..10, "red")).await;
+    drop(docs.table.start(Job::Compact));
+    eventually("the rows are merged", async || docs.table.status().await.base_rows == 10).await;
 }

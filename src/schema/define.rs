@@ -105,7 +105,10 @@ fn mark_key(fields: &mut [Field], key: &[String], columns: &Schema) -> Result<()
         }
         if !Keys::supports(field.data_type()) || lance_arrow::json::JsonEncoding::of_field(field).is_some() {
             let given = field.extension_type_name().map_or_else(|| field.data_type().to_string(), str::to_owned);
-            return Err(refused(name, format!("a key is an integer, a Boolean, a string or binary, not {given}")));
+            return Err(refused(
+                name,
+                format!("a key is an integer, a Boolean, a string or variable-length binary, not {given}"),
+            ));
         }
         field.set_nullable(false);
         field.metadata_mut().insert(KEY_MARK.into(), "true".into());
@@ -313,7 +316,7 @@ mod tests {
         let cases: [(&[&str], _); 3] = [
             (&["idd"], "no column 'idd'; the nearest is 'id'"),
             (&["id", "id"], "'id': it is in the key twice"),
-            (&["price"], "'price': a key is an integer, a Boolean, a string or binary, not Float64"),
+            (&["price"], "'price': a key is an integer, a Boolean, a string or variable-length binary, not Float64"),
         ];
         for (key, expected) in cases {
             let error = define(vec![field("id", Int64), field("price", Float64)], key).unwrap_err().to_string();

@@ -148,7 +148,16 @@ pub(super) fn filter(table: &Table, filter: Option<proto::Filter>) -> Result<Opt
     Filter::parse(table.schema(), &filter.sql, parameters.as_ref()).map(Some)
 }
 
-pub(super) fn search(table: &Table, request: proto::SearchRequest) -> Result<Search> {
+pub(super) fn search(table: &Table, mut request: proto::SearchRequest) -> Result<Search> {
+    // Stock Lance has its users name the ranking's column, which a search here always adds.
+    let ranking = match (&request.vector, &request.text) {
+        (Some(_), Some(_)) => "_relevance_score",
+        (Some(_), None) => "_distance",
+        (None, _) => "_score",
+    };
+    if let Some(columns) = &mut request.columns {
+        columns.names.retain(|name| name != ranking);
+    }
     let vector = |query: proto::VectorQuery| {
         Ok::<_, Error>(VectorQuery {
             values: query.values,

@@ -79,12 +79,16 @@ impl Catalog {
 
     /// As `table`, but a Lance table that Pennon has not served yet is adopted.
     pub async fn adopt(self: &Arc<Self>, name: &str, adoption: Adoption) -> Result<Arc<Table>> {
-        let asked = adoption.key.clone();
+        let (asked, asked_shards) = (adoption.key.clone(), adoption.shards);
         let table = self.in_turn(name, |catalog, name, root| async move { catalog.open(&name, &root, adoption).await });
         let table = table.await?;
         let key: Vec<_> = table.schema().key().iter().map(|&id| table.schema().field(id).name().clone()).collect();
         if !asked.is_empty() && asked != key {
             return Err(Error::Invalid(format!("the key of table '{name}' is {key:?}, not {asked:?}")));
+        }
+        let shards = table.shards.shards().len() as u32;
+        if let Some(asked) = asked_shards.filter(|&asked| asked != shards) {
+            return Err(Error::Invalid(format!("table '{name}' has {shards} shards, not {asked}")));
         }
         Ok(table)
     }

@@ -69,6 +69,8 @@ LOSSES = [
     (pa.int64(), np.float32(1.5)),
     (pa.int64(), Decimal("1.5")),
     (pa.int8(), 300),
+    (pa.timestamp("us", "UTC"), dt.datetime(2020, 1, 2)),
+    (pa.timestamp("us"), 1700000000),
     (pa.int64(), "1"),
     (pa.float32(), 1e300),
     (pa.decimal128(6, 2), Decimal("1.505")),

@@ -110,6 +110,25 @@ def test_a_name_that_is_a_path_is_refused(db, folder, tmp_path):
     assert set(tmp_path.rglob("*")) == before
 
 
+def test_a_search_may_name_its_ranking_column(db):
+    docs = documents.create(db)
+    docs.upsert(rows([1]))
+    assert docs.search(text="fox", columns=["id", "_score"]).column_names == ["id", "_score"]
+    assert docs.search(vector=row(1)["vector"], columns=["id", "_distance"]).column_names == ["id", "_distance"]
+
+
+def test_opening_with_another_shard_count_is_refused(db):
+    documents.create(db, shards=2)
+    with pytest.raises(pennon.InvalidInput, match="has 2 shards, not 5"):
+        db.open_table("docs", shards=5)
+
+
+def test_a_string_compared_with_a_date_gets_advice(db):
+    days = db.create_table("days", pa.schema({"day": pa.date32()}))
+    with pytest.raises(pennon.InvalidInput, match="write date '"):
+        days.count("day = '2024-01-01'")
+
+
 def test_an_unknown_table_is_named(db):
     for call in [db.open_table, db.drop_table]:
         with pytest.raises(pennon.NotFound, match="nowhere"):

@@ -43,6 +43,11 @@ pub fn explain(context: &Context, tokens: &[Token], cause: String) -> Error {
             return context.fault(token, unknown_column(&token.value(), context.schema.arrow()));
         }
     }
+    if cause.starts_with("Received literal Utf8") && ["'Date", "'Timestamp"].iter().any(|kind| cause.contains(kind)) {
+        let advice =
+            "a string is compared with a date or time; write date '2024-01-31' or timestamp '2024-01-31 12:00:00'";
+        return context.fault(&tokens[0], advice);
+    }
     context.fault(&tokens[0], cause.chars().take(500).collect::<String>())
 }
 
