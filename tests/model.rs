@@ -140,7 +140,11 @@ async fn let_stock_lance_in(model: &mut Model, docs: &Docs, location: &str) {
             stock.delete(&format!("price = {price}")).await.unwrap();
             model.rows.retain(|_, row| row.price != Some(price));
         }
-        _ => drop(compact_files(&mut stock, Default::default(), None).await.unwrap()),
+        // It may lose the race to the node's own compaction.
+        _ => match compact_files(&mut stock, Default::default(), None).await {
+            Ok(_) | Err(lance::Error::RetryableCommitConflict { .. }) => {}
+            Err(error) => panic!("{error}"),
+        },
     }
     docs.run(Job::Compact).await;
 }
