@@ -1,5 +1,7 @@
 //! Which Lance tables Pennon can read and commit to without getting them wrong.
 
+use arrow::datatypes::DataType;
+use lance_core::datatypes::Field;
 use lance_table::feature_flags::*;
 
 use super::Dataset;
@@ -35,9 +37,21 @@ impl Dataset {
             "Lance's legacy file format".into()
         } else if let Some(blob) = manifest.schema.fields_pre_order().find(|field| field.is_blob()) {
             format!("the blob column '{}'", blob.name)
+        } else if let Some(column) = manifest.schema.fields.iter().find(|field| has_narrow_dictionary(field)) {
+            format!(
+                "a dictionary with keys of under 32 bits in column '{}', which new values would overflow; \
+                 write the table again with that column cast to its values' type, or to a dictionary with int32 keys",
+                column.name
+            )
         } else {
             return Ok(());
         };
         Err(Error::Invalid(format!("Pennon cannot serve {}, because it uses {feature}", self.root)))
     }
+}
+
+/// Batches are joined when they are flushed, merged and read, and so are their dictionaries.
+fn has_narrow_dictionary(field: &Field) -> bool {
+    matches!(field.data_type(), DataType::Dictionary(key, _) if key.primitive_width() < Some(4))
+        || field.children.iter().any(has_narrow_dictionary)
 }
