@@ -6,6 +6,7 @@
 
 mod cache;
 mod machine;
+mod slots;
 mod resident;
 
 use std::sync::Arc;
@@ -32,6 +33,7 @@ struct Shared {
     cache: Cache,
     released: Notify,
     pressure: Notify,
+    slots: slots::Slots,
 }
 
 #[derive(Default)]
@@ -62,6 +64,7 @@ impl Budget {
             cache: Cache::new(limit),
             released: Notify::new(),
             pressure: Notify::new(),
+            slots: Default::default(),
         }))
     }
 

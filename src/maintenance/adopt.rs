@@ -13,9 +13,9 @@ use uuid::Uuid;
 
 use super::head::{Head, MAX_LOSSES};
 use super::merge::{Source, merge};
-use super::{Keep, Progress, keys, repeats};
+use super::{Keep, Progress, columns, keys, repeats};
 use crate::error::{Error, Result};
-use crate::format::dataset::{Dataset, Edit, Settings, State, key_names};
+use crate::format::dataset::{Column, Dataset, Edit, Settings, State, key_names};
 use crate::index::RowSet;
 use crate::runtime::Runtimes;
 use crate::schema::{Keys, TOMBSTONE, TableSchema};
@@ -54,6 +54,14 @@ pub async fn prepare(
         if !adoption.key.is_empty() && !declared.is_empty() && adoption.key != declared {
             return Err(refusal(&dataset, format!("its key is ({}), and a key cannot change", declared.join(", "))));
         }
+        if let Some(settings) = dataset.settings()
+            && matches!(settings.state, State::Served | State::Draining)
+            && settings.columns != Column::all(&dataset.manifest().schema)
+        {
+            let edit = columns::follow(&dataset, settings, has_unmerged_rows(&dataset).await?)?;
+            dataset.commit(&edit).await?;
+            continue;
+        }
         match dataset.settings().map(|settings| (settings.state, settings.key == declared)) {
             Some((State::Purging, _)) => drop(dataset.purge().await?),
             Some((State::Served, true)) if declared.is_empty() && !adoption.key.is_empty() => {
@@ -90,7 +98,7 @@ async fn begin(dataset: Arc<Dataset>, adoption: &Adoption) -> Result<()> {
     }
     let schema = Arc::new(with_key(&dataset, &declared, &key)?);
     let is_new_key = schema.key() != declared.key();
-    if is_new_key && earlier.is_none() && !stored_shards(&dataset).await?.is_empty() {
+    if is_new_key && earlier.is_none() && has_unmerged_rows(&dataset).await? {
         return Err(refusal(&dataset, "its MemWAL shards were written with no key, so it can only be append-only"));
     }
     // Fragments are marked with the shards of an earlier adoption, whose routing therefore stays.
@@ -121,7 +129,8 @@ async fn begin(dataset: Arc<Dataset>, adoption: &Adoption) -> Result<()> {
         shard_by: bucketing.map(|(column, _)| column).or(schema.key().first().copied()),
         ..Settings::new(&schema, shards)
     };
-    let settings = earlier.filter(|_| routed.is_some()).cloned().unwrap_or(fresh);
+    let kept = earlier.filter(|_| routed.is_some());
+    let settings = kept.map_or(fresh, |kept| columns::recorded(&dataset, kept, schema.lance()));
     edit.settings = Some(Settings { state: State::Draining, unique_below: dataset.next_fragment_id(), ..settings });
     dataset.commit(&edit).await.map(drop)
 }
@@ -179,6 +188,16 @@ async fn stored_shards(dataset: &Dataset) -> Result<Vec<Uuid>> {
     let mut ids: Vec<_> = folders.iter().filter_map(|folder| folder.filename()?.parse().ok()).collect();
     ids.sort();
     Ok(ids)
+}
+
+/// A dropped table leaves its shards' fences behind, so a shard may well be empty.
+async fn has_unmerged_rows(dataset: &Dataset) -> Result<bool> {
+    for id in stored_shards(dataset).await? {
+        if shard::has_unmerged_rows(dataset, id).await? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Merges what other writers left in their shards, and then starts to serve.

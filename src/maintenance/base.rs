@@ -5,15 +5,17 @@ use std::sync::Arc;
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::Progress;
-use super::head::Head;
+use super::head::{Head, check_columns, latest};
 use super::merge::{Source, merge};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::dataset::Edit;
 use crate::shard::ShardSet;
 
 pub(super) struct Base {
     pub shards: Arc<ShardSet>,
     head: Mutex<Option<Head>>,
+    /// Why rows that are written now could not be merged.
+    refusal: parking_lot::RwLock<Option<Error>>,
 }
 
 /// The right to commit. Merges wait while it is held, so long work is done before taking it.
@@ -24,7 +26,11 @@ pub(super) struct Turn<'a> {
 
 impl Base {
     pub fn new(shards: Arc<ShardSet>) -> Self {
-        Self { shards, head: Mutex::default() }
+        Self { shards, head: Mutex::default(), refusal: Default::default() }
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        self.refusal.read().clone().map_or(Ok(()), Err)
     }
 
     /// Waits for the turn, and brings the head and the table's reads up to the store's newest version.
@@ -37,7 +43,14 @@ impl Base {
             None => Head::settle(self.shards.base().dataset().clone(), None).await?,
         };
         let mut turn = Turn { shards: &self.shards, head: MutexGuard::map(slot, |slot| slot.insert(head)) };
-        turn.head.refresh().await?;
+        if let Err(error) = turn.head.refresh().await {
+            if matches!(error, Error::Invalid(_)) {
+                let newest = latest(turn.head.dataset()).await?;
+                *self.refusal.write() = check_columns(&newest, Some(turn.head.dataset())).err();
+            }
+            return Err(error);
+        }
+        *self.refusal.write() = None;
         turn.publish().await?;
         Ok(turn)
     }

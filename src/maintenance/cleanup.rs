@@ -41,6 +41,15 @@ struct Verdict {
 impl Cleaner {
     /// Must not run beside a compaction or an index build of this node.
     pub async fn run(&mut self, base: &Base, older_than: Option<Duration>, progress: &Progress) -> Result<()> {
+        if self.sweep(base, older_than, progress).await?.is_none() {
+            return Ok(());
+        }
+        // On a full disk, what the first sweep removed may have made room for the commit.
+        self.sweep(base, older_than, progress).await?.map_or(Ok(()), Err)
+    }
+
+    /// Gives the error of the commit, if that kept it from removing orphans. The rest is removed even so.
+    async fn sweep(&mut self, base: &Base, older_than: Option<Duration>, progress: &Progress) -> Result<Option<Error>> {
         let first = base.latest().await?.dataset().clone();
         let (store, root) = (first.store(), first.root());
         if base.shards.pinned_versions().iter().any(|&version| version < first.version()) {
@@ -58,9 +67,12 @@ impl Cleaner {
         let retention = older_than.or(head.settings().retention);
         let pinned = base.shards.pinned_versions();
         let mut verdict = self.judge(head.dataset(), &listing, &versions, retention, &pinned, spares_foreign).await?;
+        let mut failure = None;
         if verdict.has_own_orphans {
             let settings = Settings { swept_at: head.dataset().version(), ..head.settings().clone() };
-            if !turn.commit(&head, &Edit { settings: Some(settings), ..Edit::default() }).await? {
+            let committed = turn.commit(&head, &Edit { settings: Some(settings), ..Edit::default() }).await;
+            if !matches!(committed, Ok(true)) {
+                failure = committed.err();
                 // The commit that won may name them. The next cleanup will know.
                 verdict.entries.retain(|entry| self.ledger.last_use(entry).is_some());
             }
@@ -87,7 +99,7 @@ impl Cleaner {
         if !gone.is_empty() {
             store.cache().forget(|path| Entry::of(root, path).is_some_and(|entry| gone.contains(&entry)));
         }
-        Ok(())
+        Ok(failure)
     }
 
     /// A put to a local disk goes through `<name>#<n>`, which listings hide and a crash leaves behind.

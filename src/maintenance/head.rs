@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{adopt, indexes, keys, repeats};
+use super::{adopt, columns, indexes, keys, repeats};
 use crate::error::{Error, Result};
 use crate::format::dataset::{Dataset, Edit, Settings, State, key_names};
 use crate::schema::{IndexSpec, TableSchema};
@@ -34,7 +34,8 @@ impl Head {
             repeats::remove_new(&head, known, &mut edit).await?;
             let deletes = edit.updated.len() + edit.removed.len() + edit.removed_indexes.len();
             if deletes == 0 && edit.settings.is_none() && dataset.has_intact_mem_wal() {
-                return Ok(head);
+                let Some(schema) = columns::loosened(&dataset, head.settings()) else { return Ok(head) };
+                edit.schema = Some(schema);
             }
             dataset.commit(&head.stamp(&edit)).await?;
             dataset = latest(&dataset).await?;
@@ -119,11 +120,20 @@ fn gone(dataset: &Dataset) -> Error {
     Error::NotFound(format!("{} has been dropped or replaced", dataset.root()))
 }
 
+/// Restoring an old version brings its record of the columns back too, so that of `known` counts as well.
+pub(super) fn check_columns(dataset: &Dataset, known: Option<&Dataset>) -> Result<()> {
+    let records = [Some(dataset), known].into_iter().filter_map(|version| version?.settings());
+    let incarnation = dataset.settings().map(|settings| &settings.incarnation);
+    let mut records = records.filter(|settings| Some(&settings.incarnation) == incarnation);
+    records.try_for_each(|settings| columns::check(dataset, settings))
+}
+
 /// The shards hold rows under the columns and the key that the table had when they were opened.
 fn check_same_table(dataset: &Dataset, known: Option<&Dataset>) -> Result<()> {
     let is_draining = dataset.settings().is_some_and(|settings| settings.state == State::Draining);
     let settings =
         dataset.settings().filter(|_| is_draining || adopt::is_served(dataset)).ok_or_else(|| gone(dataset))?;
+    check_columns(dataset, known)?;
     let changed = |what: String| Error::Invalid(format!("another program has changed {what} of {}", dataset.root()));
     if key_names(&dataset.table_schema()?) != settings.key {
         return Err(changed("the key".into()));

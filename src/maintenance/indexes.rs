@@ -12,6 +12,7 @@ use lance_table::system_index::is_system_index;
 use super::Progress;
 use super::base::Base;
 use super::head::{Head, MAX_LOSSES, contended};
+use super::staging::Staging;
 use crate::error::Result;
 use crate::format::dataset::layout::{NewIndex, is_our_index};
 use crate::format::dataset::{Dataset, Edit, is_untrained};
@@ -46,8 +47,10 @@ pub(super) async fn build(
     schema: &TableSchema,
     spec: &IndexSpec,
     rows: &RowSet,
+    staging: &Staging,
 ) -> Result<IndexMetadata> {
     let index = NewIndex::new(segment.dataset().store(), segment.dataset().root(), schema, spec);
+    staging.folder(&index.target.folder);
     let source = SegmentColumn { segment: segment.clone(), rows: rows.clone(), column: spec.column };
     let written = index.target.build(&source).await?;
     Ok(index.entry(written, rows.fragments().map(|(id, _)| id)))
@@ -82,16 +85,20 @@ pub(super) async fn native(dataset: &Dataset, schema: &TableSchema) -> Result<Ve
     Ok(native)
 }
 
+/// Whether another program has dropped an index. An overwrite removes the MemWAL index along with
+/// all the others, and does not mean to drop them.
+pub(super) fn is_dropped(dataset: &Dataset, name: &str) -> bool {
+    let was_built = dataset.settings().is_some_and(|settings| settings.built.contains(name));
+    dataset.has_mem_wal() && was_built && segments(dataset, name).next().is_none()
+}
+
 /// The edit that takes note of the indexes that other programs have added, replaced or dropped, and
 /// removes the segments that no longer fit. It is empty if there are none.
 pub(super) async fn follow(head: &Head) -> Result<Edit> {
     let (dataset, mut settings, mut edit) = (head.dataset(), head.settings().clone(), Edit::default());
-    let names = names(dataset);
-    // An overwrite removes the MemWAL index along with all the others, and does not mean to drop them.
-    let is_dropped = |name: &String| dataset.has_mem_wal() && settings.built.contains(name) && !names.contains(&**name);
-    settings.indexes = head.schema.indexes().iter().filter(|spec| !is_dropped(&spec.name)).cloned().collect();
+    settings.indexes = head.schema.indexes().iter().filter(|spec| !is_dropped(dataset, &spec.name)).cloned().collect();
 
-    for name in names {
+    for name in names(dataset) {
         let mut joins_foreign = true;
         let mut spec = settings.indexes.iter().find(|spec| spec.name == name).cloned();
         if let Some(foreign) = foreign_segment(dataset, name) {
@@ -149,7 +156,6 @@ pub(super) fn behind(head: &Head) -> Vec<String> {
 pub(super) async fn catch_up(base: &Base, progress: &Progress) -> Result<()> {
     let mut outcome = Ok(());
     for name in behind(&base.latest().await?) {
-        progress.stage(&format!("indexing new rows for {name}"));
         let extended = extend(base, &name, progress).await;
         outcome = outcome.and(extended);
     }
@@ -159,11 +165,17 @@ pub(super) async fn catch_up(base: &Base, progress: &Progress) -> Result<()> {
 async fn extend(base: &Base, name: &str, progress: &Progress) -> Result<()> {
     let began = base.latest().await?;
     let missing = began.dataset().unindexed(name);
+    let (store, rows) = (began.dataset().store(), began.segment.rows().in_fragments(|id| missing.contains(id)));
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let _slot = progress.wait_for_slot(store.budget(), rows.count() as u64).await;
+    progress.stage(&format!("indexing new rows for {name}"));
     let edit = match began.native.iter().find(|spec| spec.name == name) {
-        _ if missing.is_empty() => return Ok(()),
         Some(spec) => {
-            let rows = began.segment.rows().in_fragments(|id| missing.contains(id));
-            Edit { added_indexes: vec![build(&began.segment, &began.schema, spec, &rows).await?], ..Edit::default() }
+            let staging = Staging::default();
+            let built = build(&began.segment, &began.schema, spec, &rows, &staging).await;
+            Edit { added_indexes: vec![staging.finish(store, built).await?], ..Edit::default() }
         }
         None => stock_index::extend(began.dataset(), name).await?,
     };

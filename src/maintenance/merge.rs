@@ -13,6 +13,7 @@ use uuid::Uuid;
 
 use super::head::{Head, MAX_LOSSES, contended};
 use super::promote::promote;
+use super::staging::Staging;
 use super::{Progress, indexes, keys};
 use crate::error::Result;
 use crate::format::dataset::{Edit, layout};
@@ -102,8 +103,11 @@ impl Merge {
         let live = surviving_rows(head, &sources).await?;
         let ids = reserved.unwrap_or(head.dataset().next_fragment_id())..;
         let kept = sources.iter().zip(live).filter(|(_, live)| live.count() > 0);
-        let jobs: Vec<_> = kept.zip(ids).map(|((source, live), id)| promote(head, source, live, id)).collect();
-        let promoted: Vec<_> = stream::iter(jobs).buffered(PARALLEL_GENERATIONS).try_collect().await?;
+        let staging = Staging::default();
+        let jobs: Vec<_> =
+            kept.zip(ids).map(|((source, live), id)| promote(head, source, live, id, &staging)).collect();
+        let promoted = stream::iter(jobs).buffered(PARALLEL_GENERATIONS).try_collect().await;
+        let promoted: Vec<_> = staging.finish(head.dataset().store(), promoted).await?;
 
         let (mut staged, mut bytes) = (Edit::default(), 0);
         for new in promoted {

@@ -7,6 +7,7 @@
 mod adopt;
 mod base;
 mod cleanup;
+mod columns;
 mod compaction;
 mod disk_use;
 mod drop;
@@ -19,6 +20,7 @@ mod progress;
 mod promote;
 mod repeats;
 mod scheduler;
+mod staging;
 mod verify;
 
 pub use adopt::{Adoption, is_served, prepare};

@@ -1,6 +1,8 @@
 //! What a job is doing, and what it has done.
 
-use tokio::sync::watch;
+use tokio::sync::{MutexGuard, watch};
+
+use crate::budget::Budget;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Report {
@@ -31,5 +33,11 @@ impl Progress {
 
     pub fn add(&self, change: impl FnOnce(&mut Report)) {
         self.0.send_modify(|state| change(&mut state.1));
+    }
+
+    /// As `Budget::job_slot`.
+    pub(super) async fn wait_for_slot<'a>(&self, budget: &'a Budget, rows: u64) -> MutexGuard<'a, ()> {
+        self.stage("waiting for other jobs");
+        budget.job_slot(rows).await
     }
 }

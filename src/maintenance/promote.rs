@@ -13,6 +13,7 @@ use object_store::ObjectStoreExt;
 
 use super::head::Head;
 use super::merge::Source;
+use super::staging::Staging;
 use super::{indexes, keys};
 use crate::error::{Error, Result};
 use crate::format::dataset::layout::{self, NewIndex};
@@ -30,12 +31,19 @@ pub(super) struct Promoted {
 }
 
 /// `live` are the rows that the fragment is to keep, of which there are some.
-pub(super) async fn promote(head: &Head, source: &Source, live: Arc<Bits>, id: u32) -> Result<Promoted> {
+pub(super) async fn promote(
+    head: &Head,
+    source: &Source,
+    live: Arc<Bits>,
+    id: u32,
+    staging: &Staging,
+) -> Result<Promoted> {
     let (base, generation) = (head.dataset(), source.segment.dataset());
     let [stored @ Fragment { id: 0, .. }] = generation.fragments() else {
         return Err(Error::damaged(generation.root(), "a generation must have just fragment 0"));
     };
     let name = layout::new_data_file(source.is_routed.then_some(source.shard));
+    staging.data_file(base, &name);
     let file = match copy(head, source, stored, &name).await? {
         Some(file) => file,
         None => rewrite(head, source, stored, &live, name).await?,
@@ -48,9 +56,11 @@ pub(super) async fn promote(head: &Head, source: &Source, live: Arc<Bits>, id: u
         if head.schema.key().is_empty() {
             return Ok(0);
         }
-        keys::copy_key_index(base.store(), &generation.key_index(stored), &base.key_index(&fragment)).await
+        let folder = base.key_index(&fragment);
+        staging.folder(&folder);
+        keys::copy_key_index(base.store(), &generation.key_index(stored), &folder).await
     };
-    let segments = try_join_all(head.native.iter().map(|spec| index(head, source, spec, &fragment)));
+    let segments = try_join_all(head.native.iter().map(|spec| index(head, source, spec, &fragment, staging)));
     let (key_bytes, indexes) = try_join!(copy_keys, segments)?;
     Ok(Promoted { bytes: bytes + key_bytes + indexes::bytes(&indexes), fragment, indexes })
 }
@@ -96,16 +106,23 @@ async fn rewrite(head: &Head, source: &Source, stored: &Fragment, live: &Bits, n
     Ok(writer.finish().await?.files.remove(0))
 }
 
-async fn index(head: &Head, source: &Source, spec: &IndexSpec, fragment: &Fragment) -> Result<IndexMetadata> {
+async fn index(
+    head: &Head,
+    source: &Source,
+    spec: &IndexSpec,
+    fragment: &Fragment,
+    staging: &Staging,
+) -> Result<IndexMetadata> {
     let (base, id) = (head.dataset(), fragment.id as u32);
     if let Some(stored) = promotable(head, source, spec).await? {
         let index = NewIndex::new(base.store(), base.root(), &head.schema, spec);
+        staging.folder(&index.target.folder);
         let written = index.target.promote(stored, id).await?;
         return Ok(index.entry(written, [id]));
     }
     let preview = base.preview(&Edit { added: vec![fragment.clone()], ..Edit::default() })?;
     let segment = Arc::new(StoredSegment::open("base".into(), Arc::new(preview), head.schema.clone()).await?);
-    indexes::build(&segment, &head.schema, spec, &segment.rows().in_fragments(|other| other == id)).await
+    indexes::build(&segment, &head.schema, spec, &segment.rows().in_fragments(|other| other == id), staging).await
 }
 
 /// The generation's own index, if Pennon wrote it and the table's index has not been replaced by another kind since.

@@ -18,6 +18,7 @@ use super::{Progress, disk_use, indexes, verify};
 use crate::error::{Error, Result};
 use crate::format::dataset::{Edit, Settings};
 use crate::runtime::Runtimes;
+use crate::segment::Segment;
 use crate::shard::ShardSet;
 
 /// A generation waits until its oldest row is this old, so that one commit takes several.
@@ -86,6 +87,11 @@ impl Maintainer {
         self.job(async { self.base.latest().await.map(drop) }).await
     }
 
+    /// Fails while another program's change of the columns means that new rows could not be merged.
+    pub fn check_writable(&self) -> Result<()> {
+        self.base.check_writable()
+    }
+
     /// Merges all generations into the base table, and leaves no row of that outside an index.
     pub async fn compact(&self, progress: &Progress) -> Result<()> {
         self.job(async {
@@ -107,7 +113,7 @@ impl Maintainer {
         retention: Option<Duration>,
         progress: &Progress,
     ) -> Result<()> {
-        self.job(async {
+        let rewrite = async {
             let mut turn = self.base.turn().await?;
             if retention.is_some() && retention != turn.head().settings().retention {
                 let settings = |old: &Settings| Some(Settings { retention, ..old.clone() });
@@ -115,8 +121,12 @@ impl Maintainer {
             }
             drop(turn);
             self.merge(progress).await?;
-            self.compact_base(Effort::Full, progress).await?;
-            self.clean(older_than, progress).await
+            self.compact_base(Effort::Full, progress).await
+        };
+        self.job(async {
+            // The other steps fail on a full disk, which is when cleanup is needed most.
+            let rewritten = rewrite.await;
+            rewritten.and(self.clean(older_than, progress).await)
         })
         .await
     }
@@ -125,6 +135,9 @@ impl Maintainer {
     pub async fn verify(&self, progress: &Progress) -> Result<()> {
         self.job(async {
             let _lane = self.long_lane.lock().await;
+            let budget = self.base.shards.base().dataset().store().budget().clone();
+            let rows = self.base.shards.base().rows().count() as u64;
+            let _slot = progress.wait_for_slot(&budget, rows).await;
             verify::run(&self.base, progress).await
         })
         .await
@@ -166,8 +179,8 @@ impl Maintainer {
     async fn clean(&self, older_than: Option<Duration>, progress: &Progress) -> Result<()> {
         let mut cleaner = self.long_lane.lock().await;
         progress.stage("cleaning up");
-        Box::pin(cleaner.run(&self.base, older_than, progress)).await?;
-        self.collect_shards(progress).await
+        let cleaned = Box::pin(cleaner.run(&self.base, older_than, progress)).await;
+        cleaned.and(self.collect_shards(progress).await)
     }
 
     async fn keep_merging(&self) -> Result<()> {

@@ -13,6 +13,7 @@
 //! into views, with the `masks` that hide superseded rows.
 
 mod apply;
+mod backlog;
 mod claim;
 mod commit;
 mod flush;
@@ -34,6 +35,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
+pub use self::backlog::has_unmerged_rows;
 pub use self::claim::discard_shards;
 pub use self::commit::{Ack, Sequence};
 use self::commit::{Command, Write};

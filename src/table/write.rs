@@ -86,6 +86,7 @@ impl Table {
         if origin.producer.len() > MAX_PRODUCER_BYTES {
             return Err(Error::TooLarge(format!("a producer id is limited to {MAX_PRODUCER_BYTES} bytes")));
         }
+        self.maintainer.check_writable()?;
         let shards = self.shards.shards();
         let room = async {
             for (shard, _) in &batch.0 {

@@ -185,6 +185,33 @@ def test_a_refusal_changes_nothing(
     assert (files(path), db.list_tables()) == (before, [])
 
 
+@pytest.mark.parametrize("keys", [pa.int8(), pa.uint16(), pa.int32()])
+def test_a_dictionary_needs_keys_that_cannot_overflow(db: pennon.Database, path: Path, keys: pa.DataType) -> None:
+    def some(ids: range) -> pa.Table:
+        return pa.table({"id": ids, "text": pa.array(map(str, ids)).cast(pa.dictionary(keys, pa.string()))})
+
+    write(path, some(range(100)))
+    if keys != pa.int32():
+        with pytest.raises(pennon.InvalidInput, match="keys of under 32 bits in column 'text'"):
+            db.open_table("docs", key="id")
+        return
+    docs = db.open_table("docs", key="id")
+    docs.upsert(some(range(100, 200)))
+    docs.upsert(some(range(200, 300)))
+    docs.optimize()
+    assert texts(docs.scan()) == texts(lance.dataset(path).to_table()) == [(key, str(key)) for key in range(300)]
+
+
+def test_a_table_under_a_dropped_name_is_adopted(db: pennon.Database, path: Path) -> None:
+    db.create_table("docs", SCHEMA, key="id", shards=2).upsert(rows(range(9), "red"))
+    db.drop_table("docs")
+    lance.write_dataset(rows(range(3), "green"), path)
+    docs = db.open_table("docs", key="id")
+    docs.upsert(rows([2], "blue"))
+    docs.compact()
+    assert texts(docs.scan()) == texts(lance.dataset(path).to_table()) == expected(green=[0, 1], blue=[2])
+
+
 def test_a_composite_key_and_no_key(db: pennon.Database, folder: Path) -> None:
     for name in ("pairs", "log"):
         write(folder / f"{name}.lance", rows([1, 2], "red"), rows([1], "blue"))

@@ -211,6 +211,64 @@ def test_a_column_that_stock_lance_adds_survives(docs: pennon.Table, path: Path)
     assert lance.dataset(path).to_table(["id"], filter="note = 'kept'")["id"].to_pylist() == [7]
 
 
+def replace_price(path: Path, how: str) -> None:
+    dataset = lance.dataset(path)
+    if how == "add again":
+        dataset.drop_columns(["price"])
+        dataset.add_columns(pa.field("price", pa.int64()))
+    elif how == "cast":
+        # Lance refuses a cast until the MemWAL index is gone.
+        for index in ("__lance_mem_wal", "price_idx"):
+            dataset.drop_index(index)
+        dataset.alter_columns({"path": "price", "data_type": pa.int32()})
+    else:
+        lance.write_dataset(dataset.to_table(["price", "id", "text", "vector"]), path, mode="overwrite")
+
+
+@pytest.mark.parametrize("how", ["add again", "cast", "reorder"])
+def test_a_replaced_column_loses_no_acknowledged_value(start_node: Callable[..., Node], how: str) -> None:
+    node = start_node(env={"PENNON_MAINTENANCE": "off"})
+    docs = node.db.create_table("docs", SCHEMA, key="id", shards=2, indexes=INDEXES)
+    path = Path(node.store.table("docs"))
+    for key, job in enumerate([docs.compact, docs.flush, docs.count]):
+        docs.upsert(rows([key], "red"))
+        job()
+    before = lance.dataset(path)
+    replace_price(path, how)
+    for step in (docs.compact, lambda: docs.upsert(rows([3], "red"))):
+        with pytest.raises(pennon.InvalidInput, match="has replaced column"):
+            step()
+    node.restart()
+    with pytest.raises(pennon.InvalidInput, match="has replaced column"):
+        docs.count()
+
+    before.restore()
+    docs.compact()
+    assert lance.dataset(path).to_table().sort_by("id")["price"].to_pylist() == [0, 1, 2]
+    node.stop()
+    replace_price(path, how)
+    node.start()
+    docs = node.db.open_table("docs")
+    docs.upsert([{"id": key, "price": 7} for key in range(4)])
+    docs.compact()
+    assert lance.dataset(path).to_table()["price"].to_pylist() == [7] * 4
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_required_column_that_stock_lance_adds_takes_nulls(
+    docs: pennon.Table, node: Node, path: Path, restart: bool
+) -> None:
+    docs.upsert(rows([300], "blue"))
+    if restart:
+        node.kill()
+    schema = pa.schema([("id", pa.int64()), pa.field("rank", pa.int64(), nullable=False)])
+    lance.dataset(path).merge(pa.table([range(301)] * 2, schema=schema), "id")
+    if restart:
+        node.start()
+    docs.optimize()
+    assert lance.dataset(path).to_table().sort_by("id")["rank"].to_pylist() == [*range(300), None]
+
+
 def test_cleanup_keeps_every_file_in_use(docs: pennon.Table, node: Node, path: Path) -> None:
     dataset = lance.dataset(path)
     dataset.tags.create("first", dataset.version)

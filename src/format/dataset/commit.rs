@@ -33,7 +33,7 @@ pub struct Edit {
     /// How many fragment ids to set aside, from `Dataset::next_fragment_id` on.
     pub reserved: u32,
     pub settings: Option<Settings>,
-    /// The same columns, with the key declared.
+    /// The same columns, with the key declared or with nulls allowed.
     pub schema: Option<Schema>,
 }
 

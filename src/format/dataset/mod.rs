@@ -30,7 +30,7 @@ use uuid::Uuid;
 pub use commit::Edit;
 pub use deletions::write_deletions;
 pub use mem_wal::MAX_SHARDS;
-pub use settings::{DEFAULT_RETENTION, Settings, State, key_names};
+pub use settings::{Column, DEFAULT_RETENTION, Settings, State, key_names};
 pub use versions::{Version, list_versions};
 
 use self::manifest_file::ManifestFile;

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use lance_core::datatypes::{Field, Schema};
 use serde::{Deserialize, Serialize};
 
 use super::MAX_SHARDS;
@@ -26,6 +27,37 @@ pub enum State {
     Purging,
 }
 
+/// A column or a nested field.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    pub id: FieldId,
+    pub path: String,
+    /// Lance's name for its type.
+    pub kind: String,
+    pub required: bool,
+}
+
+impl Column {
+    pub fn all(schema: &Schema) -> Vec<Self> {
+        fn add(fields: &[Field], prefix: &str, columns: &mut Vec<Column>) {
+            for field in fields {
+                // A dot in a name must not pass for nesting.
+                let path = format!("{prefix}{}", field.name.replace('\\', r"\\").replace('.', r"\."));
+                add(&field.children, &format!("{path}."), columns);
+                columns.push(Column {
+                    id: field.id,
+                    path,
+                    kind: field.logical_type.to_string(),
+                    required: !field.nullable,
+                });
+            }
+        }
+        let mut columns = Vec::new();
+        add(&schema.fields, "", &mut columns);
+        columns
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
     /// Differs between tables that have had the same name.
@@ -34,6 +66,9 @@ pub struct Settings {
     pub adopted: bool,
     /// The names of the key's columns, since another program can overwrite the schema that declares them.
     pub key: Vec<String>,
+    /// The columns that the shards were last opened with, and so those of their rows.
+    #[serde(default)]
+    pub columns: Vec<Column>,
     pub shards: u32,
     /// The key column whose bucket picks a row's shard.
     pub shard_by: Option<FieldId>,
@@ -57,6 +92,7 @@ impl Settings {
             state: State::Served,
             adopted: false,
             key: key_names(schema),
+            columns: Column::all(schema.lance()),
             shards,
             shard_by: schema.key().first().copied(),
             dir_id: String::new(),

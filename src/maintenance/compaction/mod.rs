@@ -63,6 +63,8 @@ async fn rewrite_and_tidy(base: &Base, large: &Plan, every: Duration, progress: 
 
 /// Says whether the plan was carried out.
 async fn rewrite(base: &Base, plan: &Plan, progress: &Progress) -> Result<bool> {
+    let budget = base.shards.base().dataset().store().budget().clone();
+    let _slot = progress.wait_for_slot(&budget, plan.live_rows).await;
     match Box::pin(Rewrite::stage(base, plan, progress)).await? {
         Some(rewrite) => Box::pin(rewrite.commit(base, progress)).await,
         None => Ok(false),

@@ -16,6 +16,7 @@ use crate::format::file::{self, FragmentWriter, data_path};
 use crate::index::{Bits, RowSet};
 use crate::maintenance::base::Base;
 use crate::maintenance::head::{Head, MAX_LOSSES, contended};
+use crate::maintenance::staging::Staging;
 use crate::maintenance::{Progress, indexes, keys};
 use crate::segment::{Segment, StoredSegment};
 
@@ -34,13 +35,25 @@ pub(super) struct Rewrite {
 impl Rewrite {
     /// Gives nothing if the table has changed so that the plan is of no use.
     pub async fn stage(base: &Base, plan: &Plan, progress: &Progress) -> Result<Option<Self>> {
-        let began = base.latest().await?;
+        let (began, staging) = (base.latest().await?, Staging::default());
+        let store = began.dataset().store().clone();
+        let written = Self::write(base, began, plan, &staging, progress).await;
+        staging.finish(&store, written).await
+    }
+
+    async fn write(
+        base: &Base,
+        began: Head,
+        plan: &Plan,
+        staging: &Staging,
+        progress: &Progress,
+    ) -> Result<Option<Self>> {
         let copied = began.segment.rows().in_fragments(|id| plan.fragments.contains(&id));
         if copied.is_empty() {
             return Ok(None);
         }
         progress.stage(&format!("rewriting {} rows of {} fragments", copied.count(), plan.fragments.len()));
-        let mut fragment = copy_rows(&began, plan, &copied, progress).await?;
+        let mut fragment = copy_rows(&began, plan, &copied, staging, progress).await?;
         let id = base.turn().await?.reserve_fragments(1).await?;
         fragment.id = id.into();
 
@@ -48,6 +61,7 @@ impl Rewrite {
         let segment = Arc::new(StoredSegment::open("base".into(), Arc::new(preview), began.schema.clone()).await?);
         if !began.schema.key().is_empty() {
             let folder = segment.dataset().key_index(&fragment);
+            staging.folder(&folder);
             let bytes = keys::write_key_index(&segment, &began.schema, &fragment, &folder).await?;
             progress.add(|report| report.bytes_written += bytes);
         }
@@ -55,7 +69,7 @@ impl Rewrite {
         let (rows, mut indexes) = (segment.rows().in_fragments(|other| other == id), Vec::new());
         for spec in &began.native {
             progress.stage(&format!("building {} over {} rows", spec.name, rows.count()));
-            indexes.push(indexes::build(&segment, &began.schema, spec, &rows).await?);
+            indexes.push(indexes::build(&segment, &began.schema, spec, &rows, staging).await?);
         }
         progress.add(|report| report.bytes_written += indexes::bytes(&indexes));
         Ok(Some(Self { began, copied, fragment, indexes }))
@@ -111,7 +125,13 @@ impl Rewrite {
     }
 }
 
-async fn copy_rows(head: &Head, plan: &Plan, rows: &RowSet, progress: &Progress) -> Result<Fragment> {
+async fn copy_rows(
+    head: &Head,
+    plan: &Plan,
+    rows: &RowSet,
+    staging: &Staging,
+    progress: &Progress,
+) -> Result<Fragment> {
     let dataset = head.dataset();
     let (store, root) = (dataset.store(), dataset.root());
     let _memory = store.budget().reserve(COPY_BYTES.min(store.budget().job_bytes()));
@@ -122,6 +142,7 @@ async fn copy_rows(head: &Head, plan: &Plan, rows: &RowSet, progress: &Progress)
         }
     }
     let name = layout::new_data_file(plan.shard);
+    staging.data_file(dataset, &name);
     let mut writer = FragmentWriter::named(store, root, name, head.schema.lance(), dataset.file_version()).await?;
     let mut chunks = head.segment.scan_once(rows.clone(), head.schema.columns().to_vec());
     while let Some(chunk) = chunks.try_next().await? {
