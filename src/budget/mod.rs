@@ -6,8 +6,8 @@
 
 mod cache;
 mod machine;
-mod slots;
 mod resident;
+mod slots;
 
 use std::sync::Arc;
 
