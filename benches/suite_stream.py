@@ -45,7 +45,9 @@ def measure_unflushed(setup: Setup) -> Figures:
     trial = VectorTrial(workload)
     with ours.running(setup) as node:
         table = ours.create(node, workload)
-        table.upsert_stream(workload.batches())
+        batches = workload.batches()
+        # The stream may end just as a memtable fills. Its last quarter, sent again, leaves the same rows live.
+        table.upsert_stream(batches + batches[-len(batches) // 4 :])
         ours.wait_until_linked(table)
         return ours.reads(table, workload, trial) | {"memtable_rows": ours.shard_total(table, "memtable_rows")}
 
