@@ -9,15 +9,20 @@ use lance_core::datatypes::Schema;
 
 use super::indexes;
 use crate::error::{Error, Result};
-use crate::format::dataset::{Column, Dataset, Edit, Settings};
+use crate::format::dataset::{Column, Dataset, Edit, Settings, layout};
 
 /// The recorded columns whose values would be lost, or land in another column. One that was just dropped is not.
 fn replaced<'a>(dataset: &Dataset, recorded: &'a [Column]) -> Vec<&'a Column> {
     let now = Column::all(&dataset.manifest().schema);
     let by_id: HashMap<_, _> = now.iter().map(|new| (new.id, new)).collect();
     let by_path: HashMap<_, _> = now.iter().map(|new| (&new.path, new)).collect();
-    // An overwrite, which removes the MemWAL index, numbers the columns afresh. Otherwise a new name is a rename.
-    let is_other = |old: &Column, new: &Column| old.kind != new.kind || old.path != new.path && !dataset.has_mem_wal();
+    // Lance gives a dropped column's id to a new one unless some data file lists that id or a higher one. So a new name is
+    // known to be a rename only if one of our files does.
+    let is_taken = |id| {
+        let mut files = dataset.fragments().iter().flat_map(|fragment| &fragment.files);
+        files.any(|file| layout::is_ours(layout::DATA, &file.path) && file.fields.iter().any(|&listed| listed >= id))
+    };
+    let is_other = |old: &Column, new: &Column| old.kind != new.kind || old.path != new.path && !is_taken(old.id);
     let is_replaced = |old: &&Column| {
         by_path.get(&old.path).is_some_and(|new| new.id != old.id)
             || by_id.get(&old.id).is_some_and(|new| is_other(old, new))

@@ -211,6 +211,20 @@ def test_a_column_that_stock_lance_adds_survives(docs: pennon.Table, path: Path)
     assert lance.dataset(path).to_table(["id"], filter="note = 'kept'")["id"].to_pylist() == [7]
 
 
+def test_a_dropped_columns_values_never_show_in_the_column_that_gets_its_id(
+    start_node: Callable[..., Node], folder: Path
+) -> None:
+    db = start_node(env={"PENNON_MAINTENANCE": "off"}).db
+    table = db.create_table("t", pa.schema({"id": pa.int64(), "old": pa.string()}), key="id")
+    table.upsert([{"id": 1, "old": "secret"}])
+    dataset = lance.dataset(folder / "t.lance")
+    dataset.drop_columns(["old"])
+    dataset.add_columns(pa.field("new", pa.string()))
+    with pytest.raises(pennon.InvalidInput, match="replaced column 'old'"):
+        table.compact()
+    assert lance.dataset(folder / "t.lance").count_rows("new IS NOT NULL") == 0
+
+
 def replace_price(path: Path, how: str) -> None:
     dataset = lance.dataset(path)
     if how == "add again":
