@@ -63,6 +63,11 @@ impl Cache {
         self.0.weight() as usize
     }
 
+    /// Whether this much more would evict nothing.
+    pub fn has_room(&self, bytes: usize) -> bool {
+        self.0.weight() + bytes as u64 <= self.0.capacity()
+    }
+
     pub fn get<T: Cached>(&self, object: &Path, part: u64) -> Option<Arc<T>> {
         self.0.get(&BorrowedKey(object, TypeId::of::<T>(), part)).map(downcast)
     }

@@ -9,6 +9,7 @@ mod column;
 mod fragment_reader;
 mod fragment_writer;
 mod lent;
+mod plain;
 mod reader;
 mod source;
 #[cfg(test)]
@@ -27,6 +28,7 @@ pub use column::Reuse;
 pub use fragment_reader::FragmentReader;
 pub use fragment_writer::FragmentWriter;
 pub use lance_file::version::ConcreteFileVersion as FileVersion;
+pub use plain::PlainRows;
 pub use reader::FileReader;
 pub use writer::FileWriter;
 

@@ -24,6 +24,7 @@ use object_store::path::Path;
 use super::blocks::page_bytes;
 use super::checksum::Tail;
 use super::lent::Lent;
+use super::plain::PlainRows;
 use super::source::Source;
 use super::{FileVersion, lance_store};
 use crate::budget::Cached;
@@ -114,6 +115,23 @@ impl FileReader {
             starts.map(move |start| Ok(step.slice(start, batch_rows.min(step.num_rows() - start))))
         };
         Ok(steps.buffered(2).map_ok(split).try_flatten().boxed())
+    }
+
+    /// A column whose rows are `width` bytes each, if the file is local and holds them as they are.
+    pub fn plain_rows(&self, column: &str, width: usize) -> Result<Option<PlainRows>> {
+        let columns = self.columns(&self.project(&[column])?)?;
+        let ([column], FileVersion::V2_0, true) = (&columns[..], self.version(), self.source.is_local()) else {
+            return Ok(None);
+        };
+        let (mut pages, mut first) = (Vec::new(), 0);
+        for page in column.page_infos.iter() {
+            match *page.buffer_offsets_and_sizes {
+                [(position, bytes)] if bytes == page.num_rows * width as u64 => pages.push((first, position)),
+                _ => return Ok(None),
+            }
+            first += page.num_rows;
+        }
+        Ok((first == self.rows()).then(|| PlainRows { source: self.source.clone(), pages }))
     }
 
     fn project(&self, columns: &[&str]) -> Result<ReaderProjection> {

@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::format::file::FileReader;
 use crate::format::index::{IndexTarget, StoredIndex};
 use crate::index::RowId;
-use crate::index::vector::{Codebook, Codes, Edges, Packed, ProductCodes, Vectors, dimensions_of};
+use crate::index::vector::{Codebook, Codes, Edges, Outline, Packed, ProductCodes, Vectors, dimensions_of};
 use crate::schema::Metric;
 
 pub const BATCH_ROWS: u32 = 2048;
@@ -45,6 +45,11 @@ impl Cached for Part {
 }
 
 impl Part {
+    /// How many of the index's rows the cache can hold as one entry.
+    pub fn most_rows(index: &StoredIndex, layout: &Layout) -> u64 {
+        (index.store.budget().limit() / 2 / bytes_per_node(layout.dimensions)) as u64
+    }
+
     /// Caches what `target` is about to hold as its only partition.
     pub fn keep(packed: Arc<Packed>, target: &IndexTarget) {
         target.store.cache().insert(&target.folder, packed.codes.count() as u64, Arc::new(Self::Codes(packed)));
@@ -78,6 +83,13 @@ impl Part {
         };
         index.store.cache().get_or_load(&index.folder, rows.end, load).await
     }
+}
+
+/// The graph of the partition that has these rows, without its codes.
+pub async fn outline(index: &StoredIndex, layout: &Layout, rows: Range<u64>, graph: &GraphRows) -> Result<Outline> {
+    let reader = Reader { index, layout, rows };
+    let (rows, edges) = futures::try_join!(reader.row_ids(), reader.edges(graph))?;
+    Outline::new(layout.dimensions, rows, edges, graph.entry).map_err(|reason| Error::damaged(&index.folder, reason))
 }
 
 struct Reader<'a> {

@@ -7,6 +7,7 @@
 mod build;
 mod layout;
 mod load;
+mod on_disk;
 mod range;
 mod search;
 mod spill;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::layout::{Coding, Layout};
-use super::load::{Part, bytes_per_node};
+use super::load::Part;
+use super::on_disk::OnDisk;
 use crate::error::Result;
 use crate::format::index::StoredIndex;
 use crate::index::RowSet;
@@ -56,16 +57,20 @@ impl StoredVectors {
         let (mut method, mut fruitless, mut turn) = (Method::Scan, 0, Instant::now());
         for partition in self.layout.centroids.ordered(shortlist.query()) {
             let (before, mut has_allowed) = (shortlist.progress(), false);
-            for rows in self.pieces(partition) {
-                let used = match Part::get(&self.index, &self.layout, partition, rows).await?.as_ref() {
-                    Part::Codes(packed) => packed.search(allowed, share, shortlist),
-                    Part::Product(codes) => codes.search(&table, allowed, shortlist),
-                };
+            let mut note = |used: Option<Method>| {
                 has_allowed |= used.is_some();
                 method = used.filter(|&used| used == Method::Graph).unwrap_or(method);
-                if turn.elapsed() > TURN {
-                    tokio::task::yield_now().await;
-                    turn = Instant::now();
+            };
+            if let Some(on_disk) = OnDisk::open(&self.index, &self.layout, partition).await? {
+                note(on_disk.search(allowed, share, shortlist)?);
+                give_way(&mut turn).await;
+            } else {
+                for rows in self.pieces(partition) {
+                    note(match Part::get(&self.index, &self.layout, partition, rows).await?.as_ref() {
+                        Part::Codes(packed) => packed.search(allowed, share, shortlist),
+                        Part::Product(codes) => codes.search(&table, allowed, shortlist),
+                    });
+                    give_way(&mut turn).await;
                 }
             }
             fruitless = match shortlist.progress() {
@@ -91,8 +96,15 @@ impl StoredVectors {
     /// A partition that is too large for the cache is scanned in pieces, without its graph.
     fn pieces(&self, partition: usize) -> impl Iterator<Item = Range<u64>> + use<> {
         let Range { start, end } = self.layout.partitions[partition].vectors;
-        let fitting = (self.index.store.budget().limit() / 2 / bytes_per_node(self.layout.dimensions)) as u64;
+        let fitting = Part::most_rows(&self.index, &self.layout);
         let rows = if end - start <= fitting || self.is_rough() { end - start } else { fitting / 16 }.max(1);
         (start..end).step_by(rows as usize).map(move |first| first..end.min(first + rows))
+    }
+}
+
+async fn give_way(turn: &mut Instant) {
+    if turn.elapsed() > TURN {
+        tokio::task::yield_now().await;
+        *turn = Instant::now();
     }
 }

@@ -189,3 +189,27 @@ async fn an_edge_out_of_range_is_refused_on_load() {
     let error = search(&reopened(&target, written, 1 << 30), &allowed, &[0.0; 4]).await.unwrap_err();
     assert_eq!(error.to_string(), "index/index.idx is damaged: a graph of 50 nodes refers to node 50");
 }
+
+#[tokio::test]
+async fn a_graph_too_large_for_the_cache_is_walked_on_disk_to_the_same_rows() {
+    let (folder, vectors) = (tempfile::tempdir().unwrap(), random_vectors(5, 3000, 70));
+    let store = |memory| Store::open(folder.path().to_str().unwrap(), Budget::new(memory)).unwrap();
+    let column = column(&vectors);
+    let target = IndexTarget { store: store(1 << 30), ..target(Metric::Cosine, &column, 0) };
+    let written = build(&target, &Source(column)).await.unwrap();
+    let cached = reopened(&target, written, 1 << 30);
+    let (folder, metadata) = (cached.folder.clone(), cached.metadata.clone());
+    // The codes alone take 384 kB.
+    let on_disk = Arc::new(StoredIndex { store: store(360_000), folder, metadata });
+
+    for (step, method) in [(1, Method::Graph), (50, Method::Scan)] {
+        let allowed: RowSet = (0..3000).step_by(step).map(address).collect();
+        let mut methods = Vec::new();
+        for query in random_vectors(6, 10, 70) {
+            let found = search(&on_disk, &allowed, &query).await.unwrap();
+            assert_eq!(found, search(&cached, &allowed, &query).await.unwrap());
+            methods.push(found.1);
+        }
+        assert!(methods.contains(&method), "{methods:?}");
+    }
+}

@@ -54,6 +54,21 @@ impl Edges {
         Ok(())
     }
 
+    /// Checks that every list has come, for this many nodes, and gives back spare memory.
+    pub(super) fn finish(&mut self, count: usize, entry: u32) -> Result<(), String> {
+        let bottom = self.upper.first().map_or(self.starts.len() - 1, |(first, _)| *first);
+        if bottom != count || self.nodes as usize != bottom || entry >= self.nodes {
+            return Err(format!("{count} vectors have a graph of {bottom} nodes with entry {entry}"));
+        }
+        self.bytes.shrink_to_fit();
+        self.starts.shrink_to_fit();
+        Ok(())
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes.len() + 4 * (self.starts.len() + self.upper_levels().map(<[_]>::len).sum::<usize>())
+    }
+
     /// The nodes of each level above 0.
     pub fn upper_levels(&self) -> impl Iterator<Item = &[u32]> {
         self.upper.iter().map(|(_, nodes)| nodes.as_slice())
@@ -85,12 +100,7 @@ impl Packed {
     pub fn new(codes: Codes, graph: Option<(Edges, u32)>) -> Result<Self, String> {
         let mut graph = graph.filter(|_| codes.count() > 0);
         if let Some((edges, entry)) = &mut graph {
-            let bottom = edges.upper.first().map_or(edges.starts.len() - 1, |(first, _)| *first);
-            if bottom != codes.count() || edges.nodes as usize != bottom || *entry >= edges.nodes {
-                return Err(format!("{} vectors have a graph of {bottom} nodes with entry {entry}", codes.count()));
-            }
-            edges.bytes.shrink_to_fit();
-            edges.starts.shrink_to_fit();
+            edges.finish(codes.count(), *entry)?;
         }
         Ok(Self { codes, graph })
     }
@@ -111,10 +121,7 @@ impl Packed {
     }
 
     pub fn bytes(&self) -> usize {
-        let edges = self.graph().map_or(0, |(edges, _)| {
-            edges.bytes.len() + 4 * (edges.starts.len() + edges.upper_levels().map(<[_]>::len).sum::<usize>())
-        });
-        self.codes.bytes() + edges
+        self.codes.bytes() + self.graph().map_or(0, |(edges, _)| edges.bytes())
     }
 
     /// Appends the scores from `node` to each of `others`.
@@ -131,10 +138,10 @@ impl Packed {
     pub fn search(&self, allowed: &RowSet, share: f64, shortlist: &mut Shortlist) -> Option<Method> {
         let headers = self.codes.headers();
         if let Some((edges, entry)) = self.graph() {
-            let share = if share > 0.7 { share } else { self.sample_share(allowed) };
-            let rows = (share * headers.len() as f64) as usize;
-            if shortlist.walk(&Walkable { codes: &self.codes, edges, entry }, rows, share, |row| allowed.contains(row))
-            {
+            let share = local_share(share, allowed, headers.len(), |node| RowId(headers[node].row));
+            let (graph, rows) =
+                (Walkable { code: |node| self.codes.get(node), edges, entry }, share * headers.len() as f64);
+            if shortlist.walk(&graph, rows as usize, share, |row| allowed.contains(row)) {
                 return Some(Method::Graph);
             }
         }
@@ -142,15 +149,18 @@ impl Packed {
         let nodes = (0..).zip(headers).filter(|(_, header)| is_allowed(RowId(header.row)));
         shortlist.scan(nodes.map(|(node, _)| self.codes.get(node))).then_some(Method::Scan)
     }
+}
 
-    /// A filter that is related to the vectors passes much of one partition and little of another.
-    fn sample_share(&self, allowed: &RowSet) -> f64 {
-        const SAMPLES: u64 = 128;
-        let headers = self.codes.headers();
-        // Steps of the golden ratio are even, and in time with no pattern in the rows.
-        let places = (0..SAMPLES).map(|n| (n * 0x9e37_79b9 % (1 << 32) * headers.len() as u64) >> 32);
-        places.filter(|&at| allowed.contains(RowId(headers[at as usize].row))).count() as f64 / SAMPLES as f64
+/// The share of a partition's `count` nodes that are allowed, given that of the whole index. A filter
+/// that is related to the vectors passes much of one partition and little of another.
+pub(super) fn local_share(share: f64, allowed: &RowSet, count: usize, row_of: impl Fn(usize) -> RowId) -> f64 {
+    const SAMPLES: u64 = 128;
+    if share > 0.7 {
+        return share;
     }
+    // Steps of the golden ratio are even, and in time with no pattern in the rows.
+    let places = (0..SAMPLES).map(|n| (n * 0x9e37_79b9 % (1 << 32) * count as u64) >> 32);
+    places.filter(|&at| allowed.contains(row_of(at as usize))).count() as f64 / SAMPLES as f64
 }
 
 /// Tests rows against a set, fastest when they come fragment by fragment.
@@ -165,13 +175,14 @@ pub(super) fn membership(set: &RowSet) -> impl FnMut(RowId) -> bool {
     }
 }
 
-struct Walkable<'a> {
-    codes: &'a Codes,
-    edges: &'a Edges,
-    entry: u32,
+pub(super) struct Walkable<'a, F> {
+    /// Gives a node's code.
+    pub code: F,
+    pub edges: &'a Edges,
+    pub entry: u32,
 }
 
-impl Nodes for Walkable<'_> {
+impl<'a, F: Fn(u32) -> Code<'a>> Nodes for Walkable<'a, F> {
     fn count(&self) -> u32 {
         self.edges.nodes
     }
@@ -180,7 +191,7 @@ impl Nodes for Walkable<'_> {
     fn code(&self, node: u32) -> Code<'_> {
         // If the node scores well, finding its edges should not have to wait for memory twice.
         prefetch(&self.edges.starts[node as usize]);
-        self.codes.get(node)
+        (self.code)(node)
     }
 
     fn entry(&self) -> Option<(u32, usize)> {
