@@ -71,7 +71,8 @@ impl Base {
         for (shard, through) in retiring.collect::<Vec<_>>() {
             shard.retire(through).await?;
         }
-        Ok(())
+        // The last view holds the retired generations, which keeps cleanup from their files.
+        self.shards.view().await.map(drop)
     }
 }
 
