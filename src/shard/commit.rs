@@ -86,6 +86,10 @@ impl Waiter {
             self.sequence.0.get_or_init(|| error.clone());
         }
         state.queued_bytes.fetch_sub(self.queued.bytes(), Ordering::Relaxed);
+        if result.is_err() {
+            // Nothing is published, and the queue has room all the same.
+            state.progressed.notify_waiters();
+        }
         // The caller may have gone, and the write stands all the same.
         let _ = self.reply.send(result);
     }
@@ -165,7 +169,6 @@ impl Committer {
         if let Err(error) = self.log(batches, origins, bytes, &mut waiters).await {
             waiters.into_iter().for_each(|waiter| waiter.answer(&self.state, Err(error.clone())));
         }
-        self.state.progressed.notify_waiters();
     }
 
     /// Makes the batches durable, and hands `waiters` on with their last entry.

@@ -12,7 +12,7 @@ use crate::runtime::compute;
 /// A few milliseconds of work, after which another shard gets a turn.
 const ROWS_PER_TURN: usize = 256;
 /// A shorter tail is left this long to grow, so that a trickle of writes does not wake a thread for each.
-const PATIENCE: Duration = Duration::from_millis(10);
+const PATIENCE: Duration = Duration::from_millis(50);
 
 /// One thread for each core links, however many shards there are.
 static TURNS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(workers()));
@@ -23,15 +23,14 @@ pub(super) fn workers() -> usize {
 
 pub(super) async fn run(state: Arc<State>) -> Result<()> {
     loop {
-        let unlinked =
-            state.wait(&state.progressed, || Some(state.layers.load().unlinked()).filter(|&rows| rows > 0)).await?;
+        state.wait(&state.progressed, || (state.layers.load().unlinked() > 0).then_some(())).await?;
         // Replay comes first: until it ends nothing can be searched, and afterwards the tail can be scanned.
-        if unlinked < ROWS_PER_TURN && state.layers.load().frozen().is_empty() || waits_for_replay(&state) {
-            tokio::time::sleep(PATIENCE).await;
-            if waits_for_replay(&state) {
-                continue;
-            }
-        }
+        state.wait(&state.reshaped, || (!waits_for_replay(&state)).then_some(())).await?;
+        let is_due = || {
+            let layers = state.layers.load();
+            (layers.unlinked() >= ROWS_PER_TURN || !layers.frozen().is_empty()).then_some(())
+        };
+        let _ = tokio::time::timeout(PATIENCE, state.wait(&state.reshaped, is_due)).await;
         let turn = TURNS.acquire().await.map_err(Error::internal)?;
         let layers = state.layers.load_full();
         let linked =
@@ -41,7 +40,7 @@ pub(super) async fn run(state: Arc<State>) -> Result<()> {
             state.progressed.notify_waiters();
         } else {
             // Other workers have the rest in hand.
-            tokio::time::sleep(PATIENCE / 10).await;
+            tokio::time::sleep(Duration::from_millis(1)).await;
         }
     }
 }
