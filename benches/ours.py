@@ -42,6 +42,19 @@ def wait_until_linked(table: pennon.Table) -> None:
         time.sleep(0.02)
 
 
+def wait_until_idle(node: Node) -> None:
+    """Until linking, flushing and merging have nothing to do for a second."""
+
+    def cpu_ticks() -> int:
+        return sum(map(int, Path(f"/proc/{node.process.pid}/stat").read_text().split()[13:15]))
+
+    busy = True
+    while busy:
+        before = cpu_ticks()
+        time.sleep(1)
+        busy = cpu_ticks() - before > 3
+
+
 def process_figure(node: Node, file: str, name: str) -> int:
     return int(re.search(rf"{name}:\s*(\d+)", Path(f"/proc/{node.process.pid}/{file}").read_text())[1])
 

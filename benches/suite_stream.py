@@ -48,7 +48,7 @@ def measure_unflushed(setup: Setup) -> Figures:
         batches = workload.batches()
         # The stream may end just as a memtable fills. Its last quarter, sent again, leaves the same rows live.
         table.upsert_stream(batches + batches[-len(batches) // 4 :])
-        ours.wait_until_linked(table)
+        ours.wait_until_idle(node)
         return ours.reads(table, workload, trial) | {"memtable_rows": ours.shard_total(table, "memtable_rows")}
 
 
