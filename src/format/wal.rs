@@ -14,6 +14,7 @@ use arrow::error::ArrowError;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
 use lance_core::datatypes::{Field as LanceField, LANCE_FIELD_ID_KEY};
+use object_store::ObjectMeta;
 use object_store::path::Path;
 use serde::Serialize;
 use uuid::Uuid;
@@ -21,6 +22,7 @@ use uuid::Uuid;
 use super::ipc;
 use crate::error::{Error, Result};
 use crate::schema::{FieldId, TOMBSTONE, TableSchema};
+use crate::store::Store;
 
 /// Stock Lance cannot replay an entry that is larger than its memtable, by default 100,000 rows.
 pub const MAX_ENTRY_ROWS: usize = 65_536;
@@ -88,6 +90,12 @@ pub fn payload_bytes(batch: &RecordBatch) -> usize {
     let size = |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or(column.get_buffer_memory_size());
     // Arrow writes a validity bit for every value, a vector's components too.
     batch.columns().iter().map(size).sum::<usize>() / 30 * 31
+}
+
+/// Reads the entry only if it is small enough to be one. An entry that has gone is not.
+pub async fn is_stored_fence(store: &Store, entry: &ObjectMeta) -> Result<bool> {
+    let bytes = if entry.size <= MAX_FENCE_BYTES { store.get(&entry.location).await? } else { None };
+    bytes.map_or(Ok(false), |bytes| is_fence(bytes, &entry.location))
 }
 
 pub fn is_fence(bytes: Bytes, path: &Path) -> Result<bool> {

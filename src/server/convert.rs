@@ -23,7 +23,7 @@ use crate::shard::ShardStatus;
 use crate::table::{Definition, Table, TableStatus};
 
 /// Of one request, before and after decompression.
-pub(super) const LIMITS: ipc::Limits = ipc::Limits { bytes: 256 << 20, rows: 4_000_000 };
+pub(super) const LIMITS: ipc::Limits = ipc::Limits { bytes: pennon_client::MAX_REQUEST_BYTES, rows: 4_000_000 };
 const DEFAULT_LIMIT: u32 = 10;
 /// gRPC carries an error's message in a header, and clients refuse large headers.
 const MAX_MESSAGE_BYTES: usize = 2000;

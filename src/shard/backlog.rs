@@ -6,7 +6,7 @@ use super::manifests;
 use crate::error::Result;
 use crate::format::dataset::Dataset;
 use crate::format::shard_paths::ShardPaths;
-use crate::format::wal::{MAX_FENCE_BYTES, is_fence};
+use crate::format::wal::is_stored_fence;
 
 pub async fn has_unmerged_rows(base: &Dataset, id: Uuid) -> Result<bool> {
     let (store, paths) = (base.store(), ShardPaths::new(&base.mem_wal_root(), id));
@@ -17,11 +17,10 @@ pub async fn has_unmerged_rows(base: &Dataset, id: Uuid) -> Result<bool> {
         return Ok(true);
     }
     for entry in entries {
-        if paths.wal.number(&entry.location).is_some_and(|position| position > manifest.flushed_position()) {
-            let bytes = if entry.size <= MAX_FENCE_BYTES { store.get(&entry.location).await? } else { None };
-            if !bytes.map_or(Ok(false), |bytes| is_fence(bytes, &entry.location))? {
-                return Ok(true);
-            }
+        if paths.wal.number(&entry.location).is_some_and(|position| position > manifest.flushed_position())
+            && !is_stored_fence(store, &entry).await?
+        {
+            return Ok(true);
         }
     }
     Ok(false)

@@ -14,6 +14,7 @@ use super::garbage::{self, Kept};
 use super::manifests::{self, Manifests};
 use crate::error::{Error, Result};
 use crate::format::dataset::Dataset;
+use crate::format::dataset::layout::MEM_WAL_SUFFIX;
 use crate::format::shard_manifest::ShardManifest;
 use crate::format::shard_paths::ShardPaths;
 use crate::format::wal::Writer;
@@ -101,7 +102,7 @@ pub async fn discard_shards(store: &Store, table: &Path, runtimes: &Runtimes) ->
         garbage::collect(store, &paths, &manifests.current(), &Kept::default()).await
     };
     let mut shards = Vec::new();
-    for root in store.folders(table).await?.iter().filter(|folder| folder.as_ref().ends_with("_mem_wal")) {
+    for root in store.folders(table).await?.iter().filter(|folder| folder.as_ref().ends_with(MEM_WAL_SUFFIX)) {
         let ids = store.folders(root).await?.into_iter().filter_map(|folder| folder.filename()?.parse().ok());
         shards.extend(ids.map(|id| ShardPaths::new(root, id)));
     }

@@ -11,10 +11,10 @@ use object_store::path::Path;
 use parking_lot::Mutex;
 
 use super::manifests;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::shard_manifest::ShardManifest;
 use crate::format::shard_paths::{Numbered, ShardPaths};
-use crate::format::wal::{MAX_FENCE_BYTES, is_fence};
+use crate::format::wal::is_stored_fence;
 use crate::segment::StoredSegment;
 use crate::store::Store;
 
@@ -61,9 +61,11 @@ async fn collect_wal(store: &Store, paths: &ShardPaths, flushed: u64, kept: &Kep
     }
     let mut doomed = Vec::new();
     for (_, entry) in list(store, &paths.wal).await?.range(collected + 1..=flushed) {
-        let bytes = if entry.size <= MAX_FENCE_BYTES { store.get(&entry.location).await? } else { None };
-        if !bytes.is_some_and(|bytes| is_fence(bytes, &entry.location).unwrap_or(true)) {
-            doomed.push(entry.clone());
+        match is_stored_fence(store, entry).await {
+            Ok(false) => doomed.push(entry.clone()),
+            // A damaged entry this small may have been a fence.
+            Ok(true) | Err(Error::Damaged { .. }) => {}
+            Err(error) => return Err(error),
         }
     }
     let bytes = store.delete(doomed).await?;

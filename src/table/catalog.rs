@@ -14,7 +14,7 @@ use tokio::sync::Mutex;
 use super::definition::{name_of, root_of};
 use super::{Definition, Job, Table};
 use crate::error::{Error, Result};
-use crate::format::dataset::Dataset;
+use crate::format::dataset::{Dataset, key_names};
 use crate::maintenance::{self, Adoption, Report};
 use crate::runtime::Runtimes;
 use crate::shard::{Settings, discard_shards};
@@ -82,7 +82,7 @@ impl Catalog {
         let (asked, asked_shards) = (adoption.key.clone(), adoption.shards);
         let table = self.in_turn(name, |catalog, name, root| async move { catalog.open(&name, &root, adoption).await });
         let table = table.await?;
-        let key: Vec<_> = table.schema().key().iter().map(|&id| table.schema().field(id).name().clone()).collect();
+        let key = key_names(table.schema());
         if !asked.is_empty() && asked != key {
             return Err(Error::Invalid(format!("the key of table '{name}' is {key:?}, not {asked:?}")));
         }

@@ -94,15 +94,19 @@ impl Table {
     pub async fn status(&self) -> TableStatus {
         let rows = async { query::count(self.view().await?, None, Arc::default()).await }.await;
         let (shards, base) = (self.shards.shards(), self.shards.base());
-        let failure = || shards.iter().find_map(|shard| shard.error()).or_else(|| self.maintainer.last_error());
         TableStatus {
             rows: *rows.as_ref().unwrap_or(&0) as u64,
             shards: shards.iter().map(|shard| shard.status()).collect(),
             base_version: base.dataset().version(),
             base_rows: base.rows().count() as u64,
             base_fragments: base.dataset().manifest().fragments.len() as u64,
-            error: rows.err().or_else(failure),
+            error: rows.err().or_else(|| self.failure()),
         }
+    }
+
+    /// Why a shard has stopped or cannot flush, or else why maintenance is failing.
+    fn failure(&self) -> Option<Error> {
+        self.shards.shards().iter().find_map(|shard| shard.error()).or_else(|| self.maintainer.last_error())
     }
 
     pub async fn disk_use(&self) -> Result<std::collections::BTreeMap<&'static str, u64>> {

@@ -108,9 +108,7 @@ impl Table {
     }
 
     fn overloaded(&self) -> Error {
-        let stuck =
-            self.shards.shards().iter().find_map(|shard| shard.error()).or_else(|| self.maintainer.last_error());
-        let cause = stuck.map(|error| format!(" ({error})")).unwrap_or_default();
+        let cause = self.failure().map(|error| format!(" ({error})")).unwrap_or_default();
         Error::Unavailable(format!(
             "table '{}' had no room for the batch in time, because flushing or merging is behind{cause}; none of it was stored",
             self.name
