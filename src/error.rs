@@ -17,6 +17,9 @@ pub enum Error {
     NotFound(String),
     #[error("{0}")]
     AlreadyExists(String),
+    /// The caller's API key lacks a right.
+    #[error("{0}")]
+    Denied(String),
     /// Try again. A write may or may not have been stored.
     #[error("{0}")]
     Unavailable(String),

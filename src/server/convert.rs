@@ -37,6 +37,7 @@ impl From<Error> for Status {
             Error::TooLarge(_) => Self::out_of_range(message),
             Error::NotFound(_) => Self::not_found(message),
             Error::AlreadyExists(_) => Self::already_exists(message),
+            Error::Denied(_) => Self::permission_denied(message),
             Error::Unavailable(_) => Self::unavailable(message),
             Error::Fenced { .. } => Self::failed_precondition(message),
             Error::Damaged { .. } => Self::data_loss(message),

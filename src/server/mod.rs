@@ -1,8 +1,10 @@
 //! The gRPC server: an adapter from `proto/` to `table`, with no engine logic.
 
+mod access;
 mod convert;
 mod reply;
 mod service;
+mod status;
 mod write;
 
 use std::net::SocketAddr;
@@ -15,6 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tonic::transport::server::{Server, TcpIncoming};
 
+use self::access::{Caller, Rights};
 use self::service::Service;
 use crate::budget::{self, Budget};
 use crate::runtime::Runtimes;
@@ -58,7 +61,7 @@ pub async fn serve(options: Options, ready: impl FnOnce(SocketAddr)) -> anyhow::
     tokio::spawn(catalog.clone().open_all(names));
 
     let stopping = CancellationToken::new();
-    let service = Service { catalog: catalog.clone(), stopping: stopping.clone() };
+    let service = Service { stopping: stopping.clone() };
     let (health, health_service) = tonic_health::server::health_reporter();
     health.set_serving::<PennonServer<Service>>().await;
     let reflection = || {
@@ -66,12 +69,18 @@ pub async fn serve(options: Options, ready: impl FnOnce(SocketAddr)) -> anyhow::
             .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
+    let caller = Caller::new(catalog.clone(), Rights::all().into());
+    let identify = move |mut request: tonic::Request<()>| {
+        request.extensions_mut().insert(caller.clone());
+        Ok(request)
+    };
     ready(incoming.local_addr()?);
     let serving = Server::builder()
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(16 * STREAM_WINDOW)
         .max_frame_size(1 << 20)
         .http2_keepalive_interval(Some(Duration::from_secs(60)))
+        .layer(tonic::service::InterceptorLayer::new(identify))
         .add_service(PennonServer::new(service).max_decoding_message_size(convert::LIMITS.bytes))
         .add_service(health_service)
         .add_service(reflection().build_v1()?)

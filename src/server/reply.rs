@@ -14,10 +14,11 @@ use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Response, Status};
 
+use super::access::Caller;
 use super::convert;
 use crate::error::{Error, Result};
 use crate::query::{Rows, Trace};
-use crate::table::{Catalog, Running};
+use crate::table::Running;
 
 /// Well under the 4 MiB that a gRPC client accepts by default.
 const CHUNK_BYTES: usize = 1 << 20;
@@ -71,13 +72,13 @@ impl Chunks {
     }
 
     /// Reads on only as fast as the caller takes the chunks, and stops if it goes away.
-    pub fn respond(mut self, catalog: &Catalog) -> Response<Stream<RowChunk>> {
+    pub fn respond(mut self, caller: &Caller) -> Response<Stream<RowChunk>> {
         let first = stream::iter([Ok(self.next())]);
         if self.is_done() {
             return Response::new(first.boxed());
         }
-        let (budget, (sender, queue)) = (catalog.store().budget().clone(), mpsc::channel(1));
-        let reader = catalog.runtimes().query.spawn(async move {
+        let (budget, (sender, queue)) = (caller.budget().clone(), mpsc::channel(1));
+        let reader = caller.runtimes().query.spawn(async move {
             while !self.is_done() {
                 self = self.fill().await?;
                 // The snapshot holds memtables that writers may come to need.

@@ -1,6 +1,5 @@
 //! Takes batches from a call or a stream, and acknowledges them in order.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
@@ -8,15 +7,16 @@ use pennon_client::proto::{WriteAck, WriteRequest, write_request};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tonic::metadata::MetadataMap;
-use tonic::{Status, Streaming};
+use tonic::{Request, Status, Streaming};
 
+use super::access::{Caller, Right};
 use super::reply::{Stream, output_of};
 use super::{Service, convert};
 use crate::error::{Error, Result};
 use crate::format::wal::Origin;
 use crate::runtime::compute_if_large;
 use crate::shard::Sequence;
-use crate::table::{Catalog, Change, Pending};
+use crate::table::{Change, Pending};
 
 /// How long a batch waits for room if its call has no deadline.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -25,7 +25,7 @@ const UNREAD_ACKS: usize = 4096;
 
 /// The writes of one call.
 pub(super) struct Writes {
-    catalog: Arc<Catalog>,
+    caller: Caller,
     sequence: Sequence,
     deadline: Option<Instant>,
 }
@@ -36,14 +36,15 @@ pub(super) struct Submitted {
 }
 
 impl Writes {
-    pub fn new(service: &Service, metadata: &MetadataMap) -> Self {
+    pub fn of<T>(request: Request<T>) -> Result<(Self, T)> {
         // A little early, so that the caller hears why there was no room and not only that time ran out.
-        let deadline = timeout(metadata).map(|timeout| Instant::now() + timeout.mul_f32(0.9));
-        Self { catalog: service.catalog.clone(), sequence: Sequence::default(), deadline }
+        let deadline = timeout(request.metadata()).map(|timeout| Instant::now() + timeout.mul_f32(0.9));
+        let (caller, request) = Caller::of(request)?;
+        Ok((Self { caller, sequence: Sequence::default(), deadline }, request))
     }
 
     pub async fn submit(&self, request: WriteRequest) -> Result<Submitted> {
-        let table = self.catalog.table(&request.table).await?;
+        let table = self.caller.table(&request.table, Right::Write).await?;
         let (bytes, change): (_, fn(_) -> _) = match request.change {
             Some(write_request::Change::Upsert(rows)) => (rows, Change::Upsert),
             Some(write_request::Change::Delete(keys)) => (keys, Change::Delete),

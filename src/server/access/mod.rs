@@ -1,0 +1,102 @@
+//! Who is calling, and which tables they may reach.
+//!
+//! Handlers hold no catalog. They get at one only through a `Caller`, by naming a table and a right, so
+//! a handler cannot forget to check.
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use crate::budget::Budget;
+use crate::error::{Error, Result};
+use crate::runtime::Runtimes;
+use crate::table::{Catalog, Table};
+
+/// Each includes those before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Right {
+    Read,
+    Write,
+    Admin,
+}
+
+impl Display for Right {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Admin => "admin",
+        })
+    }
+}
+
+/// The pattern that every name matches.
+const EVERY_TABLE: &str = "*";
+
+/// Rights, each on a table's name or on a prefix followed by `*`.
+pub(super) struct Rights(Vec<(Right, String)>);
+
+impl Rights {
+    pub fn all() -> Self {
+        Self(vec![(Right::Admin, EVERY_TABLE.into())])
+    }
+
+    fn patterns(&self, needed: Right) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |(right, _)| *right >= needed).map(|(_, pattern)| pattern.as_str())
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Caller {
+    catalog: Arc<Catalog>,
+    rights: Arc<Rights>,
+}
+
+impl Caller {
+    pub fn new(catalog: Arc<Catalog>, rights: Arc<Rights>) -> Self {
+        Self { catalog, rights }
+    }
+
+    /// Splits a gRPC request into its caller and its message.
+    pub fn of<T>(request: tonic::Request<T>) -> Result<(Self, T)> {
+        let (_, mut extensions, message) = request.into_parts();
+        Ok((extensions.remove().ok_or_else(|| Error::internal("the request has no caller"))?, message))
+    }
+
+    pub fn may(&self, table: &str, right: Right) -> bool {
+        self.rights.patterns(right).any(|pattern| match pattern.strip_suffix('*') {
+            Some(prefix) => table.starts_with(prefix),
+            None => table == pattern,
+        })
+    }
+
+    pub async fn table(&self, name: &str, right: Right) -> Result<Arc<Table>> {
+        self.catalog(name, right)?.table(name).await
+    }
+
+    /// The catalog, for work on this one table. A refusal does not tell whether the table exists.
+    pub fn catalog(&self, table: &str, right: Right) -> Result<&Arc<Catalog>> {
+        let denied = || Error::Denied(format!("this API key lacks the {right} right on table '{table}'"));
+        self.may(table, right).then_some(&self.catalog).ok_or_else(denied)
+    }
+
+    /// The catalog, for work that could reach any table.
+    pub fn whole_catalog(&self, right: Right) -> Result<&Arc<Catalog>> {
+        let denied = || Error::Denied(format!("this needs an API key with the {right} right on every table"));
+        self.rights.patterns(right).any(|pattern| pattern == EVERY_TABLE).then_some(&self.catalog).ok_or_else(denied)
+    }
+
+    /// The tables that the caller may read, in order.
+    pub async fn tables(&self) -> Result<Vec<String>> {
+        let mut names = self.catalog.list().await?;
+        names.retain(|name| self.may(name, Right::Read));
+        Ok(names)
+    }
+
+    pub fn runtimes(&self) -> &Runtimes {
+        self.catalog.runtimes()
+    }
+
+    pub fn budget(&self) -> &Budget {
+        self.catalog.store().budget()
+    }
+}
