@@ -13,6 +13,9 @@ pub enum Error {
     /// The request is past a stated limit.
     #[error("{0}")]
     TooLarge(String),
+    /// The change feed cannot go on from a cursor without a gap. Start again from a snapshot.
+    #[error("{0}")]
+    Expired(String),
     #[error("{0}")]
     NotFound(String),
     #[error("{0}")]

@@ -105,6 +105,8 @@ impl Client {
             producer: self.producer.to_string(),
             number: self.batches.fetch_add(1, Ordering::Relaxed) + 1,
             change: Some(change(part)),
+            anonymous: true,
+            ..Default::default()
         };
         Ok(encode_parts(rows, MAX_PART_BYTES)?.into_iter().map(request).collect())
     }

@@ -62,6 +62,7 @@ impl Create {
             shards: self.shards,
             shard_by: self.shard_by.unwrap_or_default(),
             indexes,
+            ..Default::default()
         };
         let info = session.client.stub().create_table(request).await?.into_inner();
         if info.key.is_empty() {

@@ -112,6 +112,7 @@ impl Adopt {
             key: self.key,
             repeated_keys: repeated_keys.into(),
             shards: self.shards,
+            ..Default::default()
         };
         describe(session.client.stub().open_table(request).await?.get_ref(), &mut session.out)
     }

@@ -34,7 +34,7 @@ impl From<Error> for Status {
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
         match error {
             Error::Invalid(_) => Self::invalid_argument(message),
-            Error::TooLarge(_) => Self::out_of_range(message),
+            Error::TooLarge(_) | Error::Expired(_) => Self::out_of_range(message),
             Error::NotFound(_) => Self::not_found(message),
             Error::AlreadyExists(_) => Self::already_exists(message),
             Error::Denied(_) => Self::permission_denied(message),
@@ -136,6 +136,7 @@ pub(super) fn table_info(table: &Table) -> Result<proto::TableInfo> {
         shards: table.shards().shards().len() as u32,
         indexes: indexes.collect(),
         shard_by: table.shard_column().map(name).unwrap_or_default(),
+        ..Default::default()
     })
 }
 

@@ -74,6 +74,24 @@ impl Pennon for Service {
         Ok(Response::new(writes.stream(self, requests)))
     }
 
+    async fn last_applied(&self, _: Request<proto::LastAppliedRequest>) -> Reply<proto::LastAppliedResponse> {
+        Err(Status::unimplemented("LastApplied"))
+    }
+
+    async fn configure(&self, _: Request<proto::ConfigureRequest>) -> Reply<proto::TableInfo> {
+        Err(Status::unimplemented("Configure"))
+    }
+
+    type ChangesStream = Stream<proto::ChangeChunk>;
+
+    async fn changes(&self, _: Request<proto::ChangesRequest>) -> Reply<Self::ChangesStream> {
+        Err(Status::unimplemented("Changes"))
+    }
+
+    async fn cursors(&self, _: Request<proto::CursorsRequest>) -> Reply<proto::CursorsResponse> {
+        Err(Status::unimplemented("Cursors"))
+    }
+
     type GetStream = Stream<proto::RowChunk>;
 
     async fn get(&self, request: Request<proto::GetRequest>) -> Reply<Self::GetStream> {

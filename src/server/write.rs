@@ -48,7 +48,7 @@ impl Writes {
         let (bytes, change): (_, fn(_) -> _) = match request.change {
             Some(write_request::Change::Upsert(rows)) => (rows, Change::Upsert),
             Some(write_request::Change::Delete(keys)) => (keys, Change::Delete),
-            None => return Err(Error::invalid("the write has neither rows to upsert nor keys to delete")),
+            _ => return Err(Error::invalid("the write has neither rows to upsert nor keys to delete")),
         };
         let router = table.clone();
         let batch = compute_if_large(bytes.len(), move || router.route(change(convert::batch(bytes)?))).await?;
@@ -78,7 +78,8 @@ impl Writes {
 
 impl Submitted {
     pub async fn ack(self) -> Result<WriteAck> {
-        Ok(WriteAck { number: self.number, rows: self.pending.wait().await? as u64 })
+        let rows = self.pending.wait().await? as u64;
+        Ok(WriteAck { number: self.number, rows, applied: rows, ..Default::default() })
     }
 }
 

@@ -10,11 +10,47 @@ class BTreeIndex(_message.Message):
     __slots__ = []
     def __init__(self) -> None: ...
 
+class ChangeChunk(_message.Message):
+    __slots__ = ["arrow", "cursor", "more"]
+    ARROW_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
+    arrow: bytes
+    cursor: str
+    more: bool
+    def __init__(self, arrow: _Optional[bytes] = ..., more: bool = ..., cursor: _Optional[str] = ...) -> None: ...
+
+class ChangesRequest(_message.Message):
+    __slots__ = ["after", "columns", "previous", "shard", "snapshot", "table", "until"]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    PREVIOUS_FIELD_NUMBER: _ClassVar[int]
+    SHARD_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    after: str
+    columns: Columns
+    previous: _containers.RepeatedScalarFieldContainer[str]
+    shard: int
+    snapshot: bool
+    table: str
+    until: str
+    def __init__(self, table: _Optional[str] = ..., after: _Optional[str] = ..., until: _Optional[str] = ..., snapshot: bool = ..., shard: _Optional[int] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ..., previous: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class Columns(_message.Message):
     __slots__ = ["names"]
     NAMES_FIELD_NUMBER: _ClassVar[int]
     names: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ConfigureRequest(_message.Message):
+    __slots__ = ["settings", "table"]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    settings: StreamSettings
+    table: str
+    def __init__(self, table: _Optional[str] = ..., settings: _Optional[_Union[StreamSettings, _Mapping]] = ...) -> None: ...
 
 class CountRequest(_message.Message):
     __slots__ = ["explain", "filter", "table"]
@@ -35,20 +71,38 @@ class CountResponse(_message.Message):
     def __init__(self, rows: _Optional[int] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ...) -> None: ...
 
 class CreateTableRequest(_message.Message):
-    __slots__ = ["indexes", "key", "schema", "shard_by", "shards", "table"]
+    __slots__ = ["indexes", "key", "schema", "sequence", "settings", "shard_by", "shards", "table"]
     INDEXES_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
     SHARD_BY_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     indexes: _containers.RepeatedCompositeFieldContainer[Index]
     key: _containers.RepeatedScalarFieldContainer[str]
     schema: bytes
+    sequence: str
+    settings: StreamSettings
     shard_by: str
     shards: int
     table: str
-    def __init__(self, table: _Optional[str] = ..., schema: _Optional[bytes] = ..., key: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., indexes: _Optional[_Iterable[_Union[Index, _Mapping]]] = ..., shard_by: _Optional[str] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., schema: _Optional[bytes] = ..., key: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., indexes: _Optional[_Iterable[_Union[Index, _Mapping]]] = ..., shard_by: _Optional[str] = ..., sequence: _Optional[str] = ..., settings: _Optional[_Union[StreamSettings, _Mapping]] = ...) -> None: ...
+
+class CursorsRequest(_message.Message):
+    __slots__ = ["table"]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    def __init__(self, table: _Optional[str] = ...) -> None: ...
+
+class CursorsResponse(_message.Message):
+    __slots__ = ["earliest", "latest"]
+    EARLIEST_FIELD_NUMBER: _ClassVar[int]
+    LATEST_FIELD_NUMBER: _ClassVar[int]
+    earliest: str
+    latest: str
+    def __init__(self, earliest: _Optional[str] = ..., latest: _Optional[str] = ...) -> None: ...
 
 class DropTableRequest(_message.Message):
     __slots__ = ["purge", "table"]
@@ -104,6 +158,20 @@ class JobUpdate(_message.Message):
     stage: str
     def __init__(self, stage: _Optional[str] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., done: bool = ...) -> None: ...
 
+class LastAppliedRequest(_message.Message):
+    __slots__ = ["producer", "table"]
+    PRODUCER_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    producer: str
+    table: str
+    def __init__(self, table: _Optional[str] = ..., producer: _Optional[str] = ...) -> None: ...
+
+class LastAppliedResponse(_message.Message):
+    __slots__ = ["number"]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    def __init__(self, number: _Optional[int] = ...) -> None: ...
+
 class ListTablesRequest(_message.Message):
     __slots__ = []
     def __init__(self) -> None: ...
@@ -115,7 +183,7 @@ class ListTablesResponse(_message.Message):
     def __init__(self, tables: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class OpenTableRequest(_message.Message):
-    __slots__ = ["key", "repeated_keys", "shards", "table"]
+    __slots__ = ["key", "repeated_keys", "sequence", "shards", "table"]
     class RepeatedKeys(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = []
     KEY_FIELD_NUMBER: _ClassVar[int]
@@ -123,13 +191,15 @@ class OpenTableRequest(_message.Message):
     REPEATED_KEYS_KEEP_FIRST: OpenTableRequest.RepeatedKeys
     REPEATED_KEYS_KEEP_LAST: OpenTableRequest.RepeatedKeys
     REPEATED_KEYS_REFUSE: OpenTableRequest.RepeatedKeys
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     key: _containers.RepeatedScalarFieldContainer[str]
     repeated_keys: OpenTableRequest.RepeatedKeys
+    sequence: str
     shards: int
     table: str
-    def __init__(self, table: _Optional[str] = ..., key: _Optional[_Iterable[str]] = ..., repeated_keys: _Optional[_Union[OpenTableRequest.RepeatedKeys, str]] = ..., shards: _Optional[int] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., key: _Optional[_Iterable[str]] = ..., repeated_keys: _Optional[_Union[OpenTableRequest.RepeatedKeys, str]] = ..., shards: _Optional[int] = ..., sequence: _Optional[str] = ...) -> None: ...
 
 class OptimizeRequest(_message.Message):
     __slots__ = ["older_than_seconds", "retention_seconds", "table"]
@@ -162,6 +232,14 @@ class Report(_message.Message):
     rows_rewritten: int
     versions_removed: int
     def __init__(self, rows_flushed: _Optional[int] = ..., rows_merged: _Optional[int] = ..., rows_rewritten: _Optional[int] = ..., rows_checked: _Optional[int] = ..., bytes_written: _Optional[int] = ..., bytes_removed: _Optional[int] = ..., bytes_checked: _Optional[int] = ..., versions_removed: _Optional[int] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Round(_message.Message):
+    __slots__ = ["name", "number"]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    number: int
+    def __init__(self, name: _Optional[str] = ..., number: _Optional[int] = ...) -> None: ...
 
 class RowChunk(_message.Message):
     __slots__ = ["arrow", "steps"]
@@ -265,21 +343,37 @@ class Step(_message.Message):
     segment: str
     def __init__(self, segment: _Optional[str] = ..., operation: _Optional[str] = ..., index: _Optional[str] = ..., rows_in: _Optional[int] = ..., rows_out: _Optional[int] = ..., seconds: _Optional[float] = ...) -> None: ...
 
+class StreamSettings(_message.Message):
+    __slots__ = ["deleted_keys_seconds", "feed_previous", "feed_seconds", "wal_gap_seconds"]
+    DELETED_KEYS_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    FEED_PREVIOUS_FIELD_NUMBER: _ClassVar[int]
+    FEED_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    WAL_GAP_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    deleted_keys_seconds: float
+    feed_previous: Columns
+    feed_seconds: float
+    wal_gap_seconds: float
+    def __init__(self, wal_gap_seconds: _Optional[float] = ..., deleted_keys_seconds: _Optional[float] = ..., feed_seconds: _Optional[float] = ..., feed_previous: _Optional[_Union[Columns, _Mapping]] = ...) -> None: ...
+
 class TableInfo(_message.Message):
-    __slots__ = ["indexes", "key", "schema", "shard_by", "shards", "table"]
+    __slots__ = ["indexes", "key", "schema", "sequence", "settings", "shard_by", "shards", "table"]
     INDEXES_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
     SHARD_BY_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     indexes: _containers.RepeatedCompositeFieldContainer[Index]
     key: _containers.RepeatedScalarFieldContainer[str]
     schema: bytes
+    sequence: str
+    settings: StreamSettings
     shard_by: str
     shards: int
     table: str
-    def __init__(self, table: _Optional[str] = ..., schema: _Optional[bytes] = ..., key: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., indexes: _Optional[_Iterable[_Union[Index, _Mapping]]] = ..., shard_by: _Optional[str] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., schema: _Optional[bytes] = ..., key: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., indexes: _Optional[_Iterable[_Union[Index, _Mapping]]] = ..., shard_by: _Optional[str] = ..., sequence: _Optional[str] = ..., settings: _Optional[_Union[StreamSettings, _Mapping]] = ...) -> None: ...
 
 class TableStatus(_message.Message):
     __slots__ = ["base_fragments", "base_rows", "base_version", "disk_bytes", "error", "rows", "shards", "table"]
@@ -371,23 +465,53 @@ class VectorQuery(_message.Message):
     def __init__(self, values: _Optional[_Iterable[float]] = ..., column: _Optional[str] = ..., ef: _Optional[int] = ..., exact: bool = ..., min_distance: _Optional[float] = ..., max_distance: _Optional[float] = ..., metric: _Optional[str] = ...) -> None: ...
 
 class WriteAck(_message.Message):
-    __slots__ = ["number", "rows"]
+    __slots__ = ["applied", "deleted", "duplicates", "keys", "number", "rows", "skipped"]
+    APPLIED_FIELD_NUMBER: _ClassVar[int]
+    DELETED_FIELD_NUMBER: _ClassVar[int]
+    DUPLICATES_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    applied: int
+    deleted: int
+    duplicates: int
+    keys: bytes
     number: int
     rows: int
-    def __init__(self, number: _Optional[int] = ..., rows: _Optional[int] = ...) -> None: ...
+    skipped: int
+    def __init__(self, number: _Optional[int] = ..., rows: _Optional[int] = ..., applied: _Optional[int] = ..., skipped: _Optional[int] = ..., duplicates: _Optional[int] = ..., deleted: _Optional[int] = ..., keys: _Optional[bytes] = ...) -> None: ...
 
 class WriteRequest(_message.Message):
-    __slots__ = ["delete", "number", "producer", "table", "upsert"]
+    __slots__ = ["anonymous", "delete", "delete_where", "if_absent", "more", "number", "part", "patch", "producer", "replace", "return_keys", "round", "skip_unchanged", "table", "upsert"]
+    ANONYMOUS_FIELD_NUMBER: _ClassVar[int]
     DELETE_FIELD_NUMBER: _ClassVar[int]
+    DELETE_WHERE_FIELD_NUMBER: _ClassVar[int]
+    IF_ABSENT_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
+    PART_FIELD_NUMBER: _ClassVar[int]
+    PATCH_FIELD_NUMBER: _ClassVar[int]
     PRODUCER_FIELD_NUMBER: _ClassVar[int]
+    REPLACE_FIELD_NUMBER: _ClassVar[int]
+    RETURN_KEYS_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    SKIP_UNCHANGED_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     UPSERT_FIELD_NUMBER: _ClassVar[int]
+    anonymous: bool
     delete: bytes
+    delete_where: Filter
+    if_absent: bool
+    more: bool
     number: int
+    part: int
+    patch: bytes
     producer: str
+    replace: Filter
+    return_keys: bool
+    round: Round
+    skip_unchanged: str
     table: str
     upsert: bytes
-    def __init__(self, table: _Optional[str] = ..., producer: _Optional[str] = ..., number: _Optional[int] = ..., upsert: _Optional[bytes] = ..., delete: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., producer: _Optional[str] = ..., number: _Optional[int] = ..., part: _Optional[int] = ..., more: bool = ..., anonymous: bool = ..., round: _Optional[_Union[Round, _Mapping]] = ..., upsert: _Optional[bytes] = ..., delete: _Optional[bytes] = ..., patch: _Optional[bytes] = ..., delete_where: _Optional[_Union[Filter, _Mapping]] = ..., if_absent: bool = ..., skip_unchanged: _Optional[str] = ..., replace: _Optional[_Union[Filter, _Mapping]] = ..., return_keys: bool = ...) -> None: ...
