@@ -1,9 +1,10 @@
 """The client for Pennon, a write node for Lance tables. `connect` is the way in."""
 
-from ._database import Database, connect
+from ._database import AsyncDatabase, Database, connect, connect_async
 from ._errors import (
     AlreadyExists,
     Damaged,
+    Denied,
     Error,
     Fenced,
     Internal,
@@ -14,19 +15,24 @@ from ._errors import (
     Unavailable,
 )
 from ._indexes import BTree, Text, Vector
-from ._stream import Acknowledged
-from ._table import Table
+from ._local import LocalDatabase, local
+from ._pipeline import Acknowledged
+from ._table import AsyncTable, Table
 
 __all__ = [
     "Acknowledged",
     "AlreadyExists",
+    "AsyncDatabase",
+    "AsyncTable",
     "BTree",
     "Damaged",
     "Database",
+    "Denied",
     "Error",
     "Fenced",
     "Internal",
     "InvalidInput",
+    "LocalDatabase",
     "NotFound",
     "Table",
     "Text",
@@ -35,4 +41,6 @@ __all__ = [
     "Unavailable",
     "Vector",
     "connect",
+    "connect_async",
+    "local",
 ]

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar
 
 import pyarrow as pa
 
-from . import _indexes, _messages
-from ._connection import Connection
+from . import _indexes, _inference, _messages
 from ._errors import InvalidInput
-from ._indexes import Index
+from ._indexes import Indexes, Vector
 from ._ipc import END_OF_STREAM
 from ._messages import Names, build
-from ._table import Table
+from ._rows import Rows
+from ._table import WRITE_TIMEOUT, AsyncTable, Table
+from ._transport import AwaitingConnection, BlockingConnection, Connection, Endpoint, Tls
+from ._twins import Awaiting, Blocking, operation
 from ._values import CONVERSION_ERRORS
 from .v1 import pennon_pb2 as pb
 
+_Table = TypeVar("_Table", bound=Table | AsyncTable)
+_Self = TypeVar("_Self")
 _REPEATED_KEYS = {
     "refuse": pb.OpenTableRequest.REPEATED_KEYS_REFUSE,
     "keep_first": pb.OpenTableRequest.REPEATED_KEYS_KEEP_FIRST,
@@ -25,50 +27,68 @@ _REPEATED_KEYS = {
 }
 
 
-def connect(address: str | None = None) -> Database:
-    """The node at HOST:PORT, by default `PENNON_SERVER` or 127.0.0.1:7433. The first call opens the connection."""
-    return Database(os.environ.get("PENNON_SERVER", "127.0.0.1:7433") if address is None else address)
+def connect(
+    address: str | None = None, *, api_key: str | None = None, tls: Tls = None, resend: bool = True
+) -> Database:
+    """The node at HOST:PORT, by default `PENNON_SERVER` or 127.0.0.1:7433. The first call opens the connection.
+
+    `api_key` defaults to `PENNON_API_KEY`. `tls` is True, or the file of the certificate authorities to trust, which
+    defaults to `PENNON_TLS_CA`. Unless `resend` is False, a write that finds the node unavailable is sent again until
+    its timeout, and is applied once.
+    """
+    return Database(BlockingConnection(Endpoint(address, api_key, tls), resend))
 
 
-class Database:
-    """The tables of one node. Threads may share it. Every `timeout` is in seconds, and None is no limit."""
+def connect_async(
+    address: str | None = None, *, api_key: str | None = None, tls: Tls = None, resend: bool = True
+) -> AsyncDatabase:
+    """Like `connect`, for asyncio."""
+    return AsyncDatabase(AwaitingConnection(Endpoint(address, api_key, tls), resend))
 
-    def __init__(self, address: str) -> None:
-        self._connection = Connection(address)
+
+class _Calls(Generic[_Table]):
+    _table: type[_Table]
+
+    def __init__(self, connection: Connection) -> None:
+        self.address = connection.address
+        self._connection = connection
 
     def __repr__(self) -> str:
-        return f"<pennon.Database at {self._connection.address}>"
+        return f"<pennon.{type(self).__name__} at {self.address}>"
 
-    def __enter__(self) -> Database:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
+    @operation
+    async def close(self) -> None:
         """Ends the connection, and any call that is under way on it."""
-        self._connection.close()
+        await self._connection.close()
 
-    def create_table(
+    @operation
+    async def create_table(
         self,
         name: str,
-        schema: pa.Schema,
+        schema: pa.Schema | None = None,
         key: Names | None = None,
         shards: int | None = None,
-        indexes: Mapping[str, Index] | None = None,
+        indexes: Indexes | None = None,
         *,
+        rows: Rows | None = None,
         shard_by: str | None = None,
         timeout: float | None = None,
-    ) -> Table:
-        """Creates an empty table, with one shard by default.
+    ) -> _Table:
+        """Creates a table, with one shard by default, and writes `rows` to it. Without `schema`, they give the types.
 
         Without `key`, the key is what the schema marks as Lance's primary key. A table with none is append-only.
         `shard_by` is the key column whose hash picks a row's shard, by default the first.
         """
+        indexed = _indexes.pairs(indexes)
+        if schema is None and rows is None:
+            raise InvalidInput("a table needs a schema, or rows to take one from")
+        if schema is None:
+            vectors = [column for column, index in indexed if isinstance(index, Vector)]
+            schema, rows = await self._connection.compute(_inference.infer, rows, vectors)
         try:
             columns = pa.schema(schema).serialize().to_pybytes()
         except CONVERSION_ERRORS as error:
-            raise InvalidInput(f"schema must be an Arrow schema: {error}") from None
+            raise InvalidInput(f"schema must be an Arrow schema, or pass rows= to infer one: {error}") from None
         request = build(
             pb.CreateTableRequest,
             table=name,
@@ -76,11 +96,15 @@ class Database:
             key=_messages.names(key),
             shards=shards,
             shard_by=shard_by,
-            indexes=[_indexes.to_message(column, index) for column, index in (indexes or {}).items()],
+            indexes=[_indexes.to_message(column, index) for column, index in indexed],
         )
-        return Table(self._connection, self._connection.call("CreateTable", request, timeout))
+        table = self._table(self._connection, await self._connection.call("CreateTable", request, timeout))
+        if rows is not None:
+            await table._upsert(rows, WRITE_TIMEOUT if timeout is None else timeout)
+        return table
 
-    def open_table(
+    @operation
+    async def open_table(
         self,
         name: str,
         key: Names | None = None,
@@ -88,7 +112,7 @@ class Database:
         shards: int | None = None,
         repeated_keys: Literal["refuse", "keep_first", "keep_last"] = "refuse",
         timeout: float | None = None,
-    ) -> Table:
+    ) -> _Table:
         """Opens a table. A Lance table in the store that Pennon has not served yet is adopted.
 
         For adoption, `key` and `shards` apply if the table declares none, and `repeated_keys` says what to do
@@ -100,16 +124,43 @@ class Database:
         request = build(
             pb.OpenTableRequest, table=name, key=_messages.names(key), shards=shards, repeated_keys=repeated
         )
-        return Table(self._connection, self._connection.call("OpenTable", request, timeout))
+        return self._table(self._connection, await self._connection.call("OpenTable", request, timeout))
 
-    def list_tables(self, *, timeout: float | None = None) -> list[str]:
-        return list(self._connection.call("ListTables", pb.ListTablesRequest(), timeout).tables)
+    @operation
+    async def list_tables(self, *, timeout: float | None = None) -> list[str]:
+        return list((await self._connection.call("ListTables", pb.ListTablesRequest(), timeout)).tables)
 
-    def drop_table(self, name: str, *, purge: bool = False, timeout: float | None = None) -> dict[str, Any]:
+    @operation
+    async def drop_table(self, name: str, *, purge: bool = False, timeout: float | None = None) -> dict[str, Any]:
         """Drops a table, and reports what was removed. An adopted table keeps its files unless `purge` is set."""
         request = build(pb.DropTableRequest, table=name, purge=purge)
-        return dict(_messages.plain(self._connection.call("DropTable", request, timeout)))
+        return dict(_messages.plain(await self._connection.call("DropTable", request, timeout)))
 
-    def status(self, *, disk: bool = False, timeout: float | None = None) -> dict[str, Any]:
+    @operation
+    async def status(self, *, disk: bool = False, timeout: float | None = None) -> dict[str, Any]:
         """The node's version and memory, and each table's `status`."""
-        return dict(_messages.plain(self._connection.call("Status", build(pb.StatusRequest, disk=disk), timeout)))
+        return dict(_messages.plain(await self._connection.call("Status", build(pb.StatusRequest, disk=disk), timeout)))
+
+
+class Database(_Calls[Table], Blocking):
+    """The tables of one node. Threads may share it. Every `timeout` is in seconds, and None is no limit."""
+
+    _table = Table
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncDatabase(_Calls[AsyncTable], Awaiting):
+    """A `Database` whose calls are awaited. The tasks of one event loop may share it."""
+
+    _table = AsyncTable
+
+    async def __aenter__(self) -> AsyncDatabase:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

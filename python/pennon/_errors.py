@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 import grpc
 
 if TYPE_CHECKING:
-    from ._stream import Acknowledged
+    from ._pipeline import Acknowledged
 
 
 class Error(Exception):
     """The base of every error that Pennon raises."""
 
     acknowledged: Acknowledged | None = None
-    """From `upsert_stream`: how much of the stream is durable. Send the rest again."""
+    """From a stream, or a batch that went in parts: how much of it is durable. Send the rest again."""
 
     def __str__(self) -> str:
         if self.acknowledged is None:
@@ -37,6 +37,10 @@ class NotFound(Error):
 
 class AlreadyExists(Error):
     """There is a table of that name."""
+
+
+class Denied(Error):
+    """Use an API key that has the right to do this."""
 
 
 class Unavailable(Error):
@@ -65,6 +69,8 @@ _KINDS: dict[grpc.StatusCode, type[Error]] = {
     grpc.StatusCode.RESOURCE_EXHAUSTED: TooLarge,
     grpc.StatusCode.NOT_FOUND: NotFound,
     grpc.StatusCode.ALREADY_EXISTS: AlreadyExists,
+    grpc.StatusCode.UNAUTHENTICATED: Denied,
+    grpc.StatusCode.PERMISSION_DENIED: Denied,
     grpc.StatusCode.UNAVAILABLE: Unavailable,
     # gRPC uses these two as well for a connection that breaks during a call.
     grpc.StatusCode.CANCELLED: Unavailable,

@@ -1,6 +1,6 @@
 """The indexes that a table can keep, and their messages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from ._errors import InvalidInput
@@ -42,6 +42,13 @@ class BTree:
 
 
 Index = Vector | Text | BTree
+Indexes = Mapping[str, Index | Sequence[Index]] | Iterable[tuple[str, Index]]
+"""Each column's index or list of them, or pairs of a column and an index."""
+
+
+def pairs(indexes: Indexes | None) -> list[tuple[str, Index]]:
+    given = indexes.items() if isinstance(indexes, Mapping) else indexes or []
+    return [(column, one) for column, some in given for one in (some if isinstance(some, Sequence) else [some])]
 
 
 def to_message(column: str, index: Index) -> pb.Index:

@@ -13,6 +13,7 @@ from ._errors import InvalidInput
 from .v1 import pennon_pb2 as pb
 
 Names = str | Iterable[str]
+Params = Mapping[str, Any]
 _Built = TypeVar("_Built")
 
 _STEPS = pa.schema(
@@ -71,7 +72,7 @@ def columns(given: Names | None) -> pb.Columns | None:
     return None if given is None else build(pb.Columns, names=names(given))
 
 
-def predicate(where: str | None, params: Mapping[str, Any] | None) -> pb.Filter | None:
+def predicate(where: str | None, params: Params | None) -> pb.Filter | None:
     if where is None:
         if params:
             raise InvalidInput("params needs a filter in where")

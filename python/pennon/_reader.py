@@ -1,19 +1,22 @@
 """Reads a scan's reply as it arrives."""
 
+import asyncio
 import io
+from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
 import pyarrow as pa
 
-from ._connection import Connection
+from ._transport import Replies
+from ._twins import finish
 
 
 class _Chunks(io.RawIOBase):
     """A call's chunks as one file. Closing or dropping it cancels the call."""
 
-    def __init__(self, connection: Connection, call: Any) -> None:
-        self._call = call
-        self._chunks = connection.replies(call)
+    def __init__(self, fetch: Callable[[], Any], cancel: Callable[[], object]) -> None:
+        self._chunks = iter(fetch, None)
+        self._cancel = cancel
         self._rest = memoryview(b"")
         self._failure: Exception | None = None
 
@@ -41,16 +44,28 @@ class _Chunks(io.RawIOBase):
         return bool(self._rest)
 
     def close(self) -> None:
-        self._call.cancel()
+        self._cancel()
         self._failure = ValueError("the scan is closed")
         super().close()
 
 
 class ScanReader(pa.ipc.RecordBatchStreamReader):  # type: ignore[misc]
-    def __init__(self, connection: Connection, call: Any) -> None:
-        self._chunks = _Chunks(connection, call)
+    def __init__(self, replies: Replies) -> None:
+        self._chunks = _Chunks(lambda: finish(replies.next()), replies.cancel)
         super().__init__(self._chunks)
 
     def close(self) -> None:
         self._chunks.close()
         super().close()
+
+
+async def awaited_batches(replies: Replies) -> AsyncGenerator[pa.RecordBatch, None]:
+    """Arrow's reader pulls its bytes, so it runs on a thread that asks the event loop for them."""
+    loop = asyncio.get_running_loop()
+    chunks = _Chunks(lambda: asyncio.run_coroutine_threadsafe(replies.next(), loop).result(), lambda: None)
+    try:
+        reader = iter(await asyncio.to_thread(pa.ipc.open_stream, chunks))
+        while (batch := await asyncio.to_thread(next, reader, None)) is not None:
+            yield batch
+    finally:
+        replies.cancel()

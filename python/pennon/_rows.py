@@ -5,7 +5,7 @@ the node checks and casts it.
 """
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,7 +15,7 @@ from . import _ipc, _values
 from ._errors import InvalidInput
 
 Rows: TypeAlias = Any
-"""Anything that exports Arrow data, a pandas DataFrame, a list of dicts or a dict of columns."""
+"""Arrow data of any library, a pandas DataFrame, a structured NumPy array, a list of dicts or a dict of columns."""
 
 Keys: TypeAlias = Any
 """One key or a list of them, each a tuple if the key is composite, or rows that hold the key columns."""
@@ -25,15 +25,15 @@ _WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.larg
 
 def split(rows: pa.Table, limit: int) -> Iterator[pa.Table]:
     """`rows` in order, in parts of at most `limit` bytes where rows are small enough for that."""
-    size = _size(rows)
-    if size <= limit or len(rows) == 1:
+    whole = size(rows)
+    if whole <= limit or len(rows) == 1:
         yield rows
         return
     # A slice of a view column still carries all of its bytes.
     plain = pa.schema(field.with_type(_WITHOUT_VIEWS.get(field.type, field.type)) for field in rows.schema)
     rows = rows if plain == rows.schema else rows.cast(plain)
     halves = rows.slice(0, len(rows) // 2), rows.slice(len(rows) // 2)
-    if min(map(_size, halves)) > 0.9 * size:
+    if min(map(size, halves)) > 0.9 * whole:
         # Views nested in other types: each part would be as large as the whole.
         yield rows
         return
@@ -41,7 +41,7 @@ def split(rows: pa.Table, limit: int) -> Iterator[pa.Table]:
         yield from split(half, limit)
 
 
-def _size(rows: pa.Table) -> int:
+def size(rows: pa.Table) -> int:
     return sum(map(pa.ipc.get_record_batch_size, rows.to_batches()))
 
 
@@ -50,17 +50,21 @@ def _is_data_frame(rows: object) -> bool:
     return pandas is not None and isinstance(rows, pandas.DataFrame)
 
 
+def _is_structured(rows: object) -> bool:
+    return isinstance(rows, np.ndarray) and rows.dtype.names is not None
+
+
 def _is_table(rows: object) -> bool:
-    return isinstance(rows, (pa.Table, pa.RecordBatch, Mapping)) or _is_data_frame(rows)
+    return isinstance(rows, (pa.Table, pa.RecordBatch, Mapping)) or _is_data_frame(rows) or _is_structured(rows)
 
 
-def each_batch(batches: Iterable[Rows] | Rows) -> Iterable[Rows]:
+def each_batch(batches: Iterable[Rows] | AsyncIterable[Rows] | Rows) -> Iterable[Rows] | AsyncIterable[Rows]:
     """The batches of a stream. A single table counts as a stream of one."""
     if _is_table(batches):
         return [batches]
     if hasattr(batches, "__arrow_c_stream__") and not isinstance(batches, pa.RecordBatchReader):
         batches = pa.RecordBatchReader.from_stream(batches)
-    if not isinstance(batches, Iterable):
+    if not isinstance(batches, (Iterable, AsyncIterable)):
         raise InvalidInput(f"expected an iterable of batches, not {type(batches).__name__}")
     return batches
 
@@ -82,6 +86,8 @@ class Encoder:
             return self._from_data_frame(rows)
         if isinstance(rows, Mapping):
             return self._from_columns(rows.items())
+        if _is_structured(rows):
+            return self._from_columns((name, rows[name]) for name in rows.dtype.names)
         if hasattr(rows, "__arrow_c_stream__") or hasattr(rows, "__arrow_c_array__"):
             return _checked(pa.table, rows)
         if isinstance(rows, Iterable) and not isinstance(rows, (str, bytes)):

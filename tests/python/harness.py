@@ -59,7 +59,8 @@ class Node:
         self._arguments = arguments
         self._env = env
         self._launch()
-        self.db = pennon.connect(self.address)
+        # A test that stops the node wants to hear of it at once.
+        self.db = pennon.connect(self.address, resend=False)
 
     def _launch(self) -> None:
         command = [program("PENNON_BIN"), "serve", "--store", self.store.location, "--listen", self.address]

@@ -231,7 +231,7 @@ def test_a_reply_over_4_mib_reaches_a_client_with_default_limits(db, channel):
 def test_a_write_over_the_limit_names_it_and_applies_nothing(db):
     table = db.create_table("t", pa.schema({"id": pa.int64(), "blob": pa.binary()}), key="id")
     with pytest.raises(pennon.TooLarge, match=f"256 MiB|{256 << 20}"):
-        table.upsert({"id": range(257), "blob": [bytes(1 << 20)] * 257})
+        table.upsert([{"id": 1, "blob": bytes(257 << 20)}])
     assert table.count() == 0
 
 
