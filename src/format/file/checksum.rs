@@ -1,65 +1,96 @@
 //! The checksums that end every Lance file of ours.
 //!
-//! A whole stock file is followed by a trailer: a magic, the CRC32 of that file, the CRC32 of its
-//! last 64 KiB, and its footer once more. A reader starts from the last footer and finds all else
-//! by position, so it never sees the rest. Opening a file checks the end, which holds the metadata,
-//! and `verify` checks every byte.
+//! ```text
+//! a whole stock file | a CRC32 for each KiB of it | magic | CRC32 of magic and footer | its footer again
+//! ```
+//!
+//! A stock reader starts from the last footer and finds all else by position, so it never uses the
+//! rest. Ours reads whole blocks, and checks each. Blocks are small so that one row costs little more.
 
-use std::collections::VecDeque;
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use async_trait::async_trait;
-use bytes::{Buf, Bytes};
+use bytes::Buf;
 use futures::{StreamExt, TryStreamExt, stream};
 use lance_io::object_writer::{ObjectWriter, WriteResult};
 use lance_io::traits::Writer;
 use object_store::path::Path;
-use object_store::{GetOptions, GetRange};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::source::Source;
 use crate::error::{Error, Result};
 use crate::store::Store;
 
-const MAGIC: &[u8; 8] = b"PENNCRC1";
+pub(super) const BLOCK_BYTES: u64 = 1024;
+pub(super) const SUM_BYTES: u64 = 4;
+/// Its last byte is the format's number. Later formats end in the same way, so that this one can tell them from damage.
+const MAGIC: &[u8; 8] = b"PENNCRC2";
 const FOOTER_BYTES: usize = 40;
-const TRAILER_BYTES: usize = MAGIC.len() + 8 + FOOTER_BYTES;
-const END_BYTES: usize = 64 << 10;
-const VERIFY_STEP_BYTES: usize = 4 << 20;
+const ENDING_BYTES: usize = MAGIC.len() + 4 + FOOTER_BYTES;
+const VERIFY_STEP_BYTES: u64 = 4 << 20;
 const PARALLEL_STEPS: usize = 3;
 
-/// `end` is the last `END_BYTES` of the stock file.
-fn trailer(file_crc: u32, end: &[u8]) -> Vec<u8> {
-    let footer = &end[end.len().saturating_sub(FOOTER_BYTES)..];
-    // Starting from the first checksum makes the second cover it.
-    let mut end_crc = crc32fast::Hasher::new_with_initial(file_crc);
-    end_crc.update(end);
-    [MAGIC, &file_crc.to_le_bytes()[..], &end_crc.finalize().to_le_bytes(), footer].concat()
+fn ending(magic: &[u8], footer: &[u8]) -> Vec<u8> {
+    [magic, &crc32fast::hash(&[magic, footer].concat()).to_le_bytes(), footer].concat()
+}
+
+/// Makes what follows a stock file from its bytes.
+#[derive(Default)]
+pub struct Trailer {
+    sums: Vec<u8>,
+    block: crc32fast::Hasher,
+    filled: usize,
+    footer: Vec<u8>,
+}
+
+impl Trailer {
+    pub fn update(&mut self, mut bytes: &[u8]) {
+        self.footer.extend(&bytes[bytes.len().saturating_sub(FOOTER_BYTES)..]);
+        self.footer.drain(..self.footer.len().saturating_sub(FOOTER_BYTES));
+        while !bytes.is_empty() {
+            let part;
+            (part, bytes) = bytes.split_at(bytes.len().min(BLOCK_BYTES as usize - self.filled));
+            self.block.update(part);
+            self.filled += part.len();
+            if self.filled == BLOCK_BYTES as usize {
+                self.end_block();
+            }
+        }
+    }
+
+    fn end_block(&mut self) {
+        self.sums.extend(std::mem::take(&mut self.block).finalize().to_le_bytes());
+        self.filled = 0;
+    }
+
+    pub fn finish(mut self) -> Vec<u8> {
+        if self.filled > 0 {
+            self.end_block();
+        }
+        self.sums.extend(ending(MAGIC, &self.footer));
+        self.sums
+    }
 }
 
 /// Passes a file on to the store, and adds the trailer.
 pub(super) struct Checksummed {
     upload: ObjectWriter,
-    crc: crc32fast::Hasher,
-    end: VecDeque<u8>,
+    trailer: Trailer,
 }
 
 impl Checksummed {
     pub fn new(upload: ObjectWriter) -> Self {
-        Self { upload, crc: crc32fast::Hasher::new(), end: VecDeque::new() }
+        Self { upload, trailer: Trailer::default() }
     }
 }
 
 impl AsyncWrite for Checksummed {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let written = &bytes[..ready!(Pin::new(&mut self.upload).poll_write(context, bytes))?];
-        self.crc.update(written);
-        self.end.extend(&written[written.len().saturating_sub(END_BYTES)..]);
-        let excess = self.end.len().saturating_sub(END_BYTES);
-        self.end.drain(..excess);
-        Poll::Ready(Ok(written.len()))
+        let written = ready!(Pin::new(&mut self.upload).poll_write(context, bytes))?;
+        self.trailer.update(&bytes[..written]);
+        Poll::Ready(Ok(written))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -78,60 +109,58 @@ impl Writer for Checksummed {
     }
 
     async fn shutdown(&mut self) -> lance_core::Result<WriteResult> {
-        let trailer = trailer(self.crc.clone().finalize(), self.end.make_contiguous());
+        let trailer = std::mem::take(&mut self.trailer).finish();
         self.upload.write_all(&trailer).await?;
         Writer::shutdown(&mut self.upload).await
     }
 }
 
-/// The last bytes of a file, checked if it is one of ours.
-pub(super) struct Tail {
-    pub bytes: Bytes,
-    pub file_bytes: u64,
-    file_crc: Option<u32>,
+/// How much of a stored file is the stock one.
+#[derive(Debug, Clone, Copy)]
+pub struct Extent {
+    pub bytes: u64,
+    /// Another program's file has none.
+    pub has_checksums: bool,
 }
 
-impl Tail {
-    pub async fn read(store: &Store, path: &Path) -> Result<Self> {
-        let range = Some(GetRange::Suffix((END_BYTES + TRAILER_BYTES) as u64));
-        let found = store.objects().get_opts(path, GetOptions { range, ..GetOptions::default() }).await?;
-        let file_bytes = found.meta.size;
-        let bytes = found.bytes().await?;
-        if bytes.len() < TRAILER_BYTES || !bytes.ends_with(lance_file::format::MAGIC) {
+impl Extent {
+    /// From the last bytes of a file of `file_bytes`.
+    pub fn of(path: &Path, end: &[u8], file_bytes: u64) -> Result<Self> {
+        let Some(stored) = end.last_chunk::<ENDING_BYTES>().filter(|end| end.ends_with(lance_file::format::MAGIC))
+        else {
             return Err(Error::damaged(path, "it does not end as a Lance file does"));
+        };
+        let (magic, footer) = (&stored[..MAGIC.len()], &stored[ENDING_BYTES - FOOTER_BYTES..]);
+        let (has_magic, is_sound) = (magic[..7] == MAGIC[..7], ending(magic, footer) == stored);
+        if has_magic && is_sound && magic != MAGIC {
+            return Err(Error::newer_format(path, String::from_utf8_lossy(magic)));
         }
-        let (end, stored) = bytes.split_at(bytes.len() - TRAILER_BYTES);
-        let (major, minor) = (&stored[TRAILER_BYTES - 8..][..2], stored[TRAILER_BYTES - 6]);
-        if major == [0, 0] && minor < 3 && !stored.starts_with(MAGIC) {
+        if !has_magic && footer[32..34] == [0, 0] && footer[34] < 3 {
             return Err(Error::Invalid(format!("cannot read {path}: it is in Lance's legacy file format")));
         }
         // In a stock file the table of global buffers ends where the footer starts. So the footer
         // tells of a trailer too, and damage to the magic cannot make our file pass for a stock one.
-        let mut footer = &stored[TRAILER_BYTES - FOOTER_BYTES + 16..];
-        let table_end = footer.get_u64_le().saturating_add(16 * u64::from(footer.get_u32_le()));
-        let room = (file_bytes - FOOTER_BYTES as u64).checked_sub(table_end);
-        let is_ours = stored.starts_with(MAGIC) || room == Some(TRAILER_BYTES as u64);
-        let file_crc = is_ours.then(|| (&stored[MAGIC.len()..]).get_u32_le());
-        if room.is_none() || file_crc.is_some_and(|crc| trailer(crc, end) != stored) {
-            return Err(Error::damaged(path, "its footer or the checksum of its metadata does not match"));
+        let mut table = &footer[16..];
+        let bytes = table.get_u64_le().saturating_add(16 * u64::from(table.get_u32_le()) + FOOTER_BYTES as u64);
+        let room = file_bytes.checked_sub(bytes);
+        let fits = room == Some(bytes.div_ceil(BLOCK_BYTES) * SUM_BYTES + ENDING_BYTES as u64);
+        match (has_magic, fits) {
+            (true, true) if is_sound => Ok(Self { bytes, has_checksums: true }),
+            (false, false) if room.is_some() => Ok(Self { bytes: file_bytes, has_checksums: false }),
+            _ => Err(Error::damaged(path, "its footer does not match its size or its checksum")),
         }
-        Ok(Self { bytes, file_bytes, file_crc })
     }
 }
 
-/// Reads a whole file and checks it. Returns false if it has no checksum, as another program's has not.
+/// Reads a whole file and checks it. Returns false if it has no checksums, as another program's has not.
 pub async fn verify(store: &Store, path: &Path) -> Result<bool> {
-    let tail = Tail::read(store, path).await?;
-    let Some(stored) = tail.file_crc else { return Ok(false) };
-    let (source, end) = (Source::new(store, path), tail.file_bytes - TRAILER_BYTES as u64);
-    let mut crc = crc32fast::Hasher::new();
-    let read = |start: u64| source.read(start..end.min(start + VERIFY_STEP_BYTES as u64));
-    let mut steps = stream::iter((0..end).step_by(VERIFY_STEP_BYTES)).map(read).buffered(PARALLEL_STEPS);
-    while let Some(bytes) = steps.try_next().await? {
-        crc.update(&bytes);
+    let source = Source::new(store, path);
+    let (extent, _) = source.read_end().await?;
+    if extent.has_checksums {
+        let read = |start: u64| source.read(start..extent.bytes.min(start + VERIFY_STEP_BYTES));
+        let starts = stream::iter((0..extent.bytes).step_by(VERIFY_STEP_BYTES as usize));
+        let mut steps = starts.map(read).buffered(PARALLEL_STEPS);
+        while steps.try_next().await?.is_some() {}
     }
-    if crc.finalize() != stored {
-        return Err(Error::damaged(path, "its checksum does not match"));
-    }
-    Ok(true)
+    Ok(extent.has_checksums)
 }

@@ -1,4 +1,4 @@
-//! Lance files, written with a checksum and read through the store.
+//! Lance files, written with checksums and read through the store.
 //!
 //! `FileWriter` and `FileReader` serve any file, and name columns. `FragmentWriter` and
 //! `FragmentReader` serve a dataset's data files, and go by field id.
@@ -23,7 +23,7 @@ use lance_io::object_store::ObjectStore;
 use lance_table::format::DataFile;
 use object_store::path::Path;
 
-pub use checksum::verify;
+pub use checksum::{Extent, Trailer, verify};
 pub use column::Reuse;
 pub use fragment_reader::FragmentReader;
 pub use fragment_writer::FragmentWriter;

@@ -22,7 +22,7 @@ use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
 use object_store::path::Path;
 
 use super::blocks::page_bytes;
-use super::checksum::Tail;
+use super::checksum::Extent;
 use super::lent::Lent;
 use super::plain::PlainRows;
 use super::source::Source;
@@ -37,7 +37,7 @@ const STEP_BYTES: u64 = 2 << 20;
 const STEP_ROWS: u64 = 1 << 16;
 const INLINE_ROWS: u64 = 1 << 14;
 
-struct Metadata(CachedFileMetadata);
+struct Metadata(CachedFileMetadata, Extent);
 
 impl Cached for Metadata {
     fn bytes(&self) -> usize {
@@ -59,6 +59,7 @@ impl FileReader {
 
     pub(super) async fn over(source: &Arc<Source>) -> Result<Self> {
         let metadata = source.store.cache().get_or_load(&source.path, 0, || read_metadata(source).boxed()).await?;
+        source.set_extent(metadata.1);
         Ok(Self { source: source.clone(), metadata })
     }
 
@@ -85,7 +86,7 @@ impl FileReader {
         }
         let buffer = self.metadata.0.file_buffers.get(index as usize);
         let buffer = buffer.ok_or_else(|| Error::damaged(self.path(), format!("it has no global buffer {index}")))?;
-        self.source.read(buffer.position..buffer.position + buffer.size).await
+        self.source.read(buffer.position..buffer.position.saturating_add(buffer.size)).await
     }
 
     /// Top-level columns by name, uncached. The batch owns its buffers and no more.
@@ -183,15 +184,15 @@ impl FileReader {
 }
 
 async fn read_metadata(source: &Arc<Source>) -> Result<Metadata> {
-    let tail = Tail::read(&source.store, &source.path).await?;
-    let lent = Lent::new(source, tail.file_bytes, tail.bytes);
+    let (extent, end) = source.read_end().await?;
+    let lent = Lent::new(source, extent.bytes, end);
     let store = lance_store(&source.store);
     let config = SchedulerConfig::max_bandwidth(&store).with_lite_scheduler();
     let scheduler = ScanScheduler::new(store, config).open_reader(Arc::new(lent.clone()));
     let mut metadata = lent.run(lance_file::reader::FileReader::read_all_metadata(&scheduler).boxed()).await?;
     // These repeat `column_infos`, undecoded.
     metadata.column_metadatas = Vec::new();
-    Ok(Metadata(metadata))
+    Ok(Metadata(metadata, extent))
 }
 
 /// A copy that holds no memory beyond its own values.

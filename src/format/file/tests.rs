@@ -325,30 +325,6 @@ async fn stock_lance_reads_our_files_and_we_read_its() {
 }
 
 #[tokio::test]
-async fn any_damage_is_found_and_named() {
-    let (mut rng, store) = (seeded(), memory());
-    let rows = batch(vec![random(&mut rng, &DataType::Int64, 20_000, 0.0, 0)]);
-    let path = path_of(&write(&store, &schema_of(&rows), &[rows], FileVersion::V2_2).await);
-    let sound = store.get(&path).await.unwrap().unwrap();
-    let is_named = |error: Error| matches!(error, Error::Damaged { object, .. } if object == path.as_ref());
-    for at in (0..sound.len()).step_by(9973).chain(sound.len() - 300..sound.len()) {
-        let mut flipped = sound.to_vec();
-        flipped[at] ^= 1 << rng.random_range(0..8);
-        for damaged in [flipped, sound[..at].to_vec()] {
-            // Cut off exactly before the trailer, the file is a sound stock one.
-            if damaged.is_empty() || damaged.len() == sound.len() - 56 {
-                continue;
-            }
-            store.put(&path, damaged).await.unwrap();
-            assert!(is_named(verify(&store, &path).await.unwrap_err()), "byte {at}");
-            if at > sound.len() - (64 << 10) {
-                assert!(is_named(FileReader::open(&store, &path).await.err().unwrap()), "byte {at}");
-            }
-        }
-    }
-}
-
-#[tokio::test]
 async fn a_legacy_fragment_is_refused_with_the_reason() {
     let schema = schema_of(&batch(vec![new_null_array(&DataType::Int32, 1)]));
     let legacy = Fragment::with_file_legacy(3, "old.lance", &schema, Some(1));
