@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use crate::secrets::scrub;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Cloneable, because one failed put or flush is the answer to everyone who waited on it.
@@ -45,14 +47,19 @@ impl Error {
         Self::Damaged { object: object.to_string(), reason: reason.to_string() }
     }
 
+    /// Not damage, so that `repair` leaves the object alone.
+    pub fn newer_format(object: impl Display, format: impl Display) -> Self {
+        Self::Invalid(format!("{object} is in a newer format ({format}) than this Pennon reads: upgrade Pennon"))
+    }
+
     pub fn internal(message: impl Display) -> Self {
-        Self::Internal(message.to_string())
+        Self::Internal(scrub(message))
     }
 }
 
 impl From<object_store::Error> for Error {
     fn from(error: object_store::Error) -> Self {
-        Self::Unavailable(format!("the store failed: {error}"))
+        Self::Unavailable(scrub(format!("the store failed: {error}")))
     }
 }
 
@@ -62,7 +69,7 @@ impl From<lance_core::Error> for Error {
         match error {
             Lance::CorruptFile { path, source, .. } => Self::damaged(path, source),
             Lance::IO { .. } | Lance::NotFound { .. } | Lance::Timeout { .. } => {
-                Self::Unavailable(format!("the store failed: {error}"))
+                Self::Unavailable(scrub(format!("the store failed: {error}")))
             }
             other => Self::internal(other),
         }

@@ -29,3 +29,5 @@ pub mod schema;
 pub mod runtime;
 
 pub mod error;
+
+pub mod secrets;

@@ -9,16 +9,20 @@ use bytesize::ByteSize;
 use tracing_subscriber::EnvFilter;
 
 use super::{DEFAULT_ADDRESS, duration};
-use crate::server;
+use crate::store::StorageOptions;
+use crate::{secrets, server};
 
 /// Whoever starts a node waits for this on standard output, followed by the address.
 pub const READY: &str = "listening on ";
 
 #[derive(clap::Args)]
 pub struct Serve {
-    /// Where the tables are: a folder, or s3://bucket/prefix
+    /// Where the tables are: a folder, s3://bucket/prefix, az://container/prefix or gs://bucket/prefix
     #[arg(long, default_value = "./pennon-data")]
     store: String,
+    /// One of Lance's storage options, such as aws_endpoint=http://127.0.0.1:9000. Can be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    storage_option: Vec<String>,
     /// The address to serve. Port 0 picks a free one
     #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_ADDRESS, value_parser = address)]
     listen: SocketAddr,
@@ -36,10 +40,11 @@ impl Serve {
         let default = "warn,pennon=info,lance_io::object_store=error";
         let filter = EnvFilter::try_from_env("PENNON_LOG").unwrap_or_else(|_| default.into());
         let terminal = std::io::stderr().is_terminal();
-        tracing_subscriber::fmt().with_env_filter(filter).with_ansi(terminal).with_writer(std::io::stderr).init();
+        tracing_subscriber::fmt().with_env_filter(filter).with_ansi(terminal).with_writer(|| secrets::Log).init();
 
         let memory = self.memory.map(|size| size.as_u64() as usize);
-        let options = server::Options { store: self.store, listen: self.listen, memory, grace: self.grace };
+        let storage = StorageOptions::parse(&self.storage_option)?;
+        let options = server::Options { store: self.store, storage, listen: self.listen, memory, grace: self.grace };
         // A node serves whether or not anyone reads its output.
         server::serve(options, |address| _ = writeln!(std::io::stdout(), "{READY}{address}")).await
     }

@@ -22,7 +22,7 @@ use self::service::Service;
 use crate::budget::{self, Budget};
 use crate::runtime::Runtimes;
 use crate::shard::Settings;
-use crate::store::Store;
+use crate::store::{StorageOptions, Store};
 use crate::table::Catalog;
 
 /// Below this, memtables would hold a few rows each.
@@ -35,6 +35,7 @@ const CLOSING_TIME: Duration = Duration::from_secs(2);
 #[derive(Debug, Clone)]
 pub struct Options {
     pub store: String,
+    pub storage: StorageOptions,
     pub listen: SocketAddr,
     /// Default: half of what the machine, or the process's cgroup, allows.
     pub memory: Option<usize>,
@@ -56,7 +57,8 @@ pub async fn serve(options: Options, ready: impl FnOnce(SocketAddr)) -> anyhow::
     if std::env::var_os("PENNON_MAINTENANCE").is_some_and(|value| value == "off") {
         settings = settings.without_maintenance();
     }
-    let catalog = Catalog::new(Store::open(&options.store, budget)?, settings, Runtimes::start()?);
+    let store = Store::connect(&options.store, &options.storage, budget).await?;
+    let catalog = Catalog::new(store, settings, Runtimes::start()?);
     let names = catalog.list().await.with_context(|| format!("cannot read the store {}", options.store))?;
     tokio::spawn(catalog.clone().open_all(names));
 

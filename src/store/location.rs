@@ -1,29 +1,47 @@
-//! Opens the store that a user names.
+//! Opens the store that a user names, and makes sure that writers can agree through it.
 
 use std::sync::Arc;
 
-use object_store::aws::AmazonS3Builder;
+use anyhow::{Context, bail, ensure};
+use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 use object_store::client::SpawnedReqwestConnector;
+use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
+use object_store::{ObjectStore, ObjectStoreExt};
 use url::Url;
 
-use super::{Shared, Store};
+use super::options::GOOGLE_TOKEN;
+use super::{Created, Shared, StorageOptions, Store, aws};
 use crate::budget::Budget;
 use crate::error::{Error, Result};
+use crate::secrets::{self, Hidden};
+
+const KINDS: &str = "a store is a folder, s3://bucket/prefix, az://container/prefix, \
+                     abfss://container@account.dfs.core.windows.net/prefix or gs://bucket/prefix";
 
 impl Store {
-    /// `location` is a folder, which is created if need be, or `s3://bucket/prefix`. S3 takes its
-    /// settings from the `AWS_*` variables, and its connections live on the calling runtime.
-    pub fn open(location: &str, budget: Budget) -> Result<Self> {
-        let opened = match location.split_once("://") {
-            None => Self::open_folder(location, budget),
-            Some(("file", folder)) => Self::open_folder(folder, budget),
-            Some(("s3", _)) => Self::open_s3(location, budget),
-            Some(_) => Err(anyhow::anyhow!("a store is a folder or s3://bucket/prefix")),
+    /// Opens a folder or a bucket. A bucket's connections live on the calling runtime.
+    pub async fn connect(location: &str, options: &StorageOptions, budget: Budget) -> Result<Self> {
+        let hidden = secrets::hide(options.secrets());
+        options.check().map_err(Error::invalid)?;
+        let url = match location.split_once("://") {
+            None => return Self::open(location, budget),
+            Some(("file", folder)) => return Self::open(folder, budget),
+            // Until it is known to hold no secret, the location is not quoted.
+            Some(_) => parse(location).map_err(|error| Error::Invalid(format!("cannot open the store: {error}")))?,
         };
-        opened.map_err(|error| Error::Invalid(format!("cannot open the store {location}: {error:#}")))
+        let objects = bucket(&url, options).await.map_err(|error| refused(location, error))?;
+        let (location, _hidden) = (location.to_owned(), hidden);
+        let store = Self(Arc::new(Shared { objects, folder: None, location, budget, _hidden }));
+        store.check_conditional_puts().await?;
+        Ok(store)
+    }
+
+    /// Opens a folder, which is created if need be.
+    pub fn open(folder: &str, budget: Budget) -> Result<Self> {
+        Self::open_folder(folder, budget).map_err(|error| refused(folder, error))
     }
 
     fn open_folder(folder: &str, budget: Budget) -> anyhow::Result<Self> {
@@ -35,18 +53,75 @@ impl Store {
             std::fs::File::open(parent)?.sync_all()?;
         }
         let objects = Arc::new(LocalFileSystem::new_with_prefix(&folder)?.with_fsync(true));
-        Ok(Self(Arc::new(Shared { objects, folder: Some(folder), budget })))
+        let location = folder.display().to_string();
+        Ok(Self(Arc::new(Shared { objects, folder: Some(folder), location, budget, _hidden: Hidden::default() })))
     }
 
-    fn open_s3(location: &str, budget: Budget) -> anyhow::Result<Self> {
-        // This fails only where a provider is installed already.
-        #[expect(deprecated, reason = "the successor adds only post-quantum key exchange, and a long C build")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let bucket = AmazonS3Builder::from_env()
-            .with_url(location)
-            .with_http_connector(SpawnedReqwestConnector::new(tokio::runtime::Handle::current()))
-            .build()?;
-        let prefix = Path::from_url_path(Url::parse(location)?.path())?;
-        Ok(Self::new(Arc::new(PrefixStore::new(bucket, prefix)), budget))
+    /// Some stores, and some proxies, answer a create-only put by overwriting.
+    async fn check_conditional_puts(&self) -> Result<()> {
+        let path = Path::from(format!("_pennon_probe_{}", uuid::Uuid::new_v4().simple()));
+        let probe = async {
+            self.create(&path, "first").await?;
+            let second = self.create(&path, "second").await?;
+            self.objects().delete(&path).await?;
+            Ok::<_, Error>(second == Created::Theirs("first".into()))
+        };
+        match probe.await {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(refused(
+                self.location(),
+                "it ignores conditional puts (If-None-Match), so two writers could overwrite each other's rows",
+            )),
+            Err(error) => Err(Error::Unavailable(format!("cannot write to {}: {error}", self.location()))),
+        }
     }
+}
+
+fn refused(location: &str, reason: impl std::fmt::Display) -> Error {
+    Error::Invalid(secrets::scrub(format!("cannot open the store {location}: {reason:#}")))
+}
+
+fn parse(location: &str) -> anyhow::Result<Url> {
+    let url = Url::parse(location).ok().filter(Url::has_host).context(KINDS)?;
+    // Azure writes its container where other URLs have a user. A secret key may hold a slash.
+    let has_user = !url.username().is_empty() && !["az", "abfss"].contains(&url.scheme());
+    ensure!(
+        !has_user && url.password().is_none() && url.port().is_none() && url.query().is_none(),
+        "its URL has a user, a password, a port or a query: give credentials and endpoints as storage options"
+    );
+    Ok(url)
+}
+
+async fn bucket(url: &Url, options: &StorageOptions) -> anyhow::Result<Arc<dyn ObjectStore>> {
+    // This fails only where a provider is installed already.
+    #[expect(deprecated, reason = "the successor adds only post-quantum key exchange, and a long C build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let connector = SpawnedReqwestConnector::new(tokio::runtime::Handle::current());
+    let retry = options.retry()?;
+    let bucket: Arc<dyn ObjectStore> = match url.scheme() {
+        // Lance's `s3+ddb` is left out: its writers agree through DynamoDB, and would not see our commits.
+        "s3" => {
+            let builder = aws::builder(url.host_str().context(KINDS)?, options).await?;
+            Arc::new(builder.with_retry(retry).with_http_connector(connector).build()?)
+        }
+        "az" | "abfss" => {
+            let mut builder = MicrosoftAzureBuilder::new().with_client_options(options.client()?);
+            // App Service and Container Apps name their identity's endpoint so.
+            let identity = std::env::var("IDENTITY_ENDPOINT").ok().map(|url| (AzureConfigKey::MsiEndpoint, url));
+            for (key, value) in identity.into_iter().chain(options.with_variables("AZURE_")) {
+                builder = builder.with_config(key, value);
+            }
+            Arc::new(builder.with_url(url.as_str()).with_retry(retry).with_http_connector(connector).build()?)
+        }
+        "gs" => {
+            let mut builder = GoogleCloudStorageBuilder::new().with_client_options(options.client()?);
+            let token = options.own(GOOGLE_TOKEN).map(|token| (GoogleConfigKey::BearerToken, token));
+            for (key, value) in options.with_variables("GOOGLE_").into_iter().chain(token) {
+                builder = builder.with_config(key, value);
+            }
+            Arc::new(builder.with_url(url.as_str()).with_retry(retry).with_http_connector(connector).build()?)
+        }
+        _ => bail!(KINDS),
+    };
+    Ok(Arc::new(PrefixStore::new(bucket, Path::from_url_path(url.path())?)))
 }

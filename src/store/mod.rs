@@ -1,8 +1,10 @@
-//! The one way to the bytes: a local folder or an S3 bucket, with paths relative to its root.
+//! The one way to the bytes: a local folder or a cloud's bucket, with paths relative to its root.
 //!
 //! A put that returns is durable. Agreement between writers rests on create-only puts alone.
 
+mod aws;
 mod location;
+mod options;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,10 +13,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
+use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 
+pub use self::options::StorageOptions;
 use crate::budget::{Budget, Cache};
 use crate::error::{Error, Result};
+use crate::secrets::Hidden;
 
 /// The pauses between the tries of a create-only put, in milliseconds.
 const CREATE_PAUSES_MS: [u64; 6] = [2, 10, 50, 150, 400, 1000];
@@ -26,7 +30,9 @@ pub struct Store(Arc<Shared>);
 struct Shared {
     objects: Arc<dyn ObjectStore>,
     folder: Option<PathBuf>,
+    location: String,
     budget: Budget,
+    _hidden: Hidden,
 }
 
 /// Who holds a name after a create-only put.
@@ -38,7 +44,13 @@ pub enum Created {
 
 impl Store {
     pub fn new(objects: Arc<dyn ObjectStore>, budget: Budget) -> Self {
-        Self(Arc::new(Shared { objects, folder: None, budget }))
+        let location = objects.to_string();
+        Self(Arc::new(Shared { objects, folder: None, location, budget, _hidden: Hidden::default() }))
+    }
+
+    /// The folder or URL, which holds no secret.
+    pub fn location(&self) -> &str {
+        &self.0.location
     }
 
     pub fn objects(&self) -> &Arc<dyn ObjectStore> {
@@ -64,6 +76,21 @@ impl Store {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             Err(error) => Err(error.into()),
         }
+    }
+
+    /// An object's last `bytes` bytes, or all of a shorter one, and its size.
+    pub async fn get_end(&self, path: &Path, bytes: u64) -> Result<(Bytes, u64)> {
+        let get = |range| self.objects().get_opts(path, GetOptions { range, ..GetOptions::default() });
+        let found = match get(Some(GetRange::Suffix(bytes))).await {
+            // Azure counts ranges only from the start.
+            Err(object_store::Error::NotSupported { .. }) => {
+                let start = self.objects().head(path).await?.size.checked_sub(bytes);
+                get(start.map(GetRange::Offset)).await?
+            }
+            found => found?,
+        };
+        let size = found.meta.size;
+        Ok((found.bytes().await?, size))
     }
 
     pub async fn put(&self, path: &Path, payload: impl Into<PutPayload>) -> Result<()> {
