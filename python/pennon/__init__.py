@@ -1,8 +1,11 @@
 """The client for Pennon, a write node for Lance tables. `connect` is the way in."""
 
+from ._acknowledged import Acknowledged
+from ._changes import Delete, Patch, Replace, Upsert
 from ._database import AsyncDatabase, Database, connect, connect_async
 from ._errors import (
     AlreadyExists,
+    CursorExpired,
     Damaged,
     Denied,
     Error,
@@ -16,8 +19,7 @@ from ._errors import (
 )
 from ._indexes import BTree, Text, Vector
 from ._local import LocalDatabase, local
-from ._pipeline import Acknowledged
-from ._table import AsyncTable, Table
+from ._table import AsyncTable, Changes, Cursors, Table
 
 __all__ = [
     "Acknowledged",
@@ -25,8 +27,12 @@ __all__ = [
     "AsyncDatabase",
     "AsyncTable",
     "BTree",
+    "Changes",
+    "CursorExpired",
+    "Cursors",
     "Damaged",
     "Database",
+    "Delete",
     "Denied",
     "Error",
     "Fenced",
@@ -34,11 +40,14 @@ __all__ = [
     "InvalidInput",
     "LocalDatabase",
     "NotFound",
+    "Patch",
+    "Replace",
     "Table",
     "Text",
     "Timeout",
     "TooLarge",
     "Unavailable",
+    "Upsert",
     "Vector",
     "connect",
     "connect_async",

@@ -7,10 +7,11 @@ from typing import Any, Generic, Literal, TypeVar
 import pyarrow as pa
 
 from . import _indexes, _inference, _messages
+from ._changes import Upsert
 from ._errors import InvalidInput
 from ._indexes import Indexes, Vector
 from ._ipc import END_OF_STREAM
-from ._messages import Names, build
+from ._messages import Duration, Names, build
 from ._rows import Rows
 from ._table import WRITE_TIMEOUT, AsyncTable, Table
 from ._transport import AwaitingConnection, BlockingConnection, Connection, Endpoint, Tls
@@ -72,12 +73,21 @@ class _Calls(Generic[_Table]):
         *,
         rows: Rows | None = None,
         shard_by: str | None = None,
+        sequence: str | None = None,
+        feed: Duration | None = None,
+        feed_previous: Names | None = None,
+        wal_gap: Duration | None = None,
+        deleted_keys: Duration | None = None,
         timeout: float | None = None,
     ) -> _Table:
         """Creates a table, with one shard by default, and writes `rows` to it. Without `schema`, they give the types.
 
         Without `key`, the key is what the schema marks as Lance's primary key. A table with none is append-only.
         `shard_by` is the key column whose hash picks a row's shard, by default the first.
+
+        For each key, the greatest value in the `sequence` column wins, and a deleted key's is remembered for
+        `deleted_keys`. `feed` is how long the change feed keeps a change, and `feed_previous` the columns whose earlier
+        values it records. `wal_gap` is the least time between a shard's puts.
         """
         indexed = _indexes.pairs(indexes)
         if schema is None and rows is None:
@@ -96,11 +106,13 @@ class _Calls(Generic[_Table]):
             key=_messages.names(key),
             shards=shards,
             shard_by=shard_by,
+            sequence=sequence,
+            settings=_messages.settings(feed, feed_previous, wal_gap, deleted_keys),
             indexes=[_indexes.to_message(column, index) for column, index in indexed],
         )
         table = self._table(self._connection, await self._connection.call("CreateTable", request, timeout))
         if rows is not None:
-            await table._upsert(rows, WRITE_TIMEOUT if timeout is None else timeout)
+            await table._write(Upsert(rows), None, False, WRITE_TIMEOUT if timeout is None else timeout)
         return table
 
     @operation
@@ -110,19 +122,25 @@ class _Calls(Generic[_Table]):
         key: Names | None = None,
         *,
         shards: int | None = None,
+        sequence: str | None = None,
         repeated_keys: Literal["refuse", "keep_first", "keep_last"] = "refuse",
         timeout: float | None = None,
     ) -> _Table:
         """Opens a table. A Lance table in the store that Pennon has not served yet is adopted.
 
         For adoption, `key` and `shards` apply if the table declares none, and `repeated_keys` says what to do
-        about a key that it holds more than once.
+        about a key that it holds more than once. With a `sequence` column, the greatest value is kept.
         """
         if repeated_keys not in _REPEATED_KEYS:
             raise InvalidInput(f"repeated_keys must be one of {', '.join(_REPEATED_KEYS)}, not {repeated_keys!r}")
         repeated = _REPEATED_KEYS[repeated_keys]
         request = build(
-            pb.OpenTableRequest, table=name, key=_messages.names(key), shards=shards, repeated_keys=repeated
+            pb.OpenTableRequest,
+            table=name,
+            key=_messages.names(key),
+            shards=shards,
+            sequence=sequence,
+            repeated_keys=repeated,
         )
         return self._table(self._connection, await self._connection.call("OpenTable", request, timeout))
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import grpc
 
 if TYPE_CHECKING:
-    from ._pipeline import Acknowledged
+    from ._acknowledged import Acknowledged
 
 
 class Error(Exception):
@@ -19,7 +19,7 @@ class Error(Exception):
     def __str__(self) -> str:
         if self.acknowledged is None:
             return super().__str__()
-        batches, rows = self.acknowledged
+        batches, rows = self.acknowledged.batches, self.acknowledged.rows
         return f"{super().__str__()} (acknowledged before this: {batches} batches, {rows} rows)"
 
 
@@ -37,6 +37,10 @@ class NotFound(Error):
 
 class AlreadyExists(Error):
     """There is a table of that name."""
+
+
+class CursorExpired(Error):
+    """The change feed cannot go on from the cursor without a gap. Start again from a snapshot."""
 
 
 class Denied(Error):

@@ -1,7 +1,7 @@
 """Builds the parts of requests from users' arguments, and reads replies into plain values."""
 
-import uuid
 from collections.abc import Callable, Iterable, Mapping, MutableSequence
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +14,8 @@ from .v1 import pennon_pb2 as pb
 
 Names = str | Iterable[str]
 Params = Mapping[str, Any]
+Duration = timedelta | float
+"""A number is in seconds."""
 _Built = TypeVar("_Built")
 
 _STEPS = pa.schema(
@@ -41,7 +43,7 @@ def build(message: Callable[..., _Built], **fields: Any) -> _Built:
         raise
 
 
-def _field_header(number: int, length: int) -> bytes:
+def field_header(number: int, length: int) -> bytes:
     """What precedes `length` bytes of a field. Messages can be joined, which saves copying those bytes in and out."""
     header = [number << 3 | 2]
     while length > 0x7F:
@@ -50,26 +52,37 @@ def _field_header(number: int, length: int) -> bytes:
     return bytes((*header, length))
 
 
-class Producer:
-    """Numbers the writes of one caller, who sends them in order."""
-
-    def __init__(self) -> None:
-        self._id = uuid.uuid4().hex
-        self._number = 0
-
-    def request(self, table: str, change: int, arrow: bytes | pa.Buffer) -> bytes:
-        """The next `WriteRequest`, serialised, with `arrow` in the field numbered `change`."""
-        self._number += 1
-        head = pb.WriteRequest(table=table, producer=self._id, number=self._number).SerializeToString()
-        return b"".join((head, _field_header(change, len(arrow)), arrow))
-
-
 def names(given: Names | None) -> Iterable[str] | None:
     return [given] if isinstance(given, str) else given
 
 
 def columns(given: Names | None) -> pb.Columns | None:
     return None if given is None else build(pb.Columns, names=names(given))
+
+
+def seconds(duration: Duration | None) -> float | None:
+    # True would pass for one second.
+    if isinstance(duration, bool):
+        raise InvalidInput(f"a length of time is a timedelta or a number of seconds, not {duration}")
+    return duration.total_seconds() if isinstance(duration, timedelta) else duration
+
+
+def settings(
+    feed: Duration | None, feed_previous: Names | None, wal_gap: Duration | None, deleted_keys: Duration | None
+) -> pb.StreamSettings:
+    return build(
+        pb.StreamSettings,
+        feed_seconds=seconds(feed),
+        feed_previous=columns(feed_previous),
+        wal_gap_seconds=seconds(wal_gap),
+        deleted_keys_seconds=seconds(deleted_keys),
+    )
+
+
+def plain_settings(stored: pb.StreamSettings) -> dict[str, Any]:
+    """Settings by the names that `configure` takes."""
+    named = {name.removesuffix("_seconds"): value for name, value in plain(stored).items()}
+    return named | {"feed_previous": list(stored.feed_previous.names)}
 
 
 def predicate(where: str | None, params: Params | None) -> pb.Filter | None:
@@ -98,7 +111,7 @@ def vector_query(vector: Any, **options: Any) -> pb.VectorQuery:
     if values.ndim != 1 and values.shape[:-1] != (1,):
         raise InvalidInput(f"vector must be one list of numbers, but has the shape {values.shape}")
     query = build(pb.VectorQuery, **options)
-    query.MergeFromString(_field_header(pb.VectorQuery.VALUES_FIELD_NUMBER, values.nbytes) + values.tobytes())
+    query.MergeFromString(field_header(pb.VectorQuery.VALUES_FIELD_NUMBER, values.nbytes) + values.tobytes())
     return query
 
 

@@ -6,29 +6,17 @@ owns the call, so that acknowledgements are heard and a break is mended even whi
 
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Iterable
 
+from ._acknowledged import Acknowledged, Tally
 from ._errors import Error, Timeout, Unavailable
-from ._transport import Connection, Duplex, Mailbox, pauses
+from ._transport import Connection, Duplex, Mailbox, Outage
+from .v1 import pennon_pb2 as pb
 
 # Enough in flight to cover a slow store's put.
 _WINDOW_BYTES = 64 << 20
 _WINDOW_PARTS = 4096
-
-
-class Acknowledged(NamedTuple):
-    """How much of a stream is durable and searchable, counted from its start."""
-
-    batches: int
-    """Whole batches, as the caller passed them."""
-    rows: int
-    """Rows, which include those of a large batch's first parts."""
-
-
-class _Part(NamedTuple):
-    request: bytes
-    total: Acknowledged
+_IDLE_PAUSE = 0.1
 
 
 class Pipeline:
@@ -42,29 +30,29 @@ class Pipeline:
         self._window_bytes = self._window_parts = 0
         self._freed: Mailbox[int] = connection.mailbox()
         self._stop: Mailbox[bool] = connection.mailbox()
-        self._acknowledged = Acknowledged(0, 0)
+        self._tally = Tally()
         self._last_break: Unavailable | None = None
         self._failure: BaseException | None = None
         # Guards the fields below it, and is never held across a wait.
         self._lock = threading.Lock()
-        self._unacknowledged: deque[_Part] = deque()
+        self._unacknowledged: deque[tuple[bytes, bool]] = deque()
         self._call: Duplex | None = None
         self._stopped = False
 
-    async def run(self, feed: Callable[[], Awaitable[None]]) -> Acknowledged:
+    async def run(self, feed: Awaitable[None]) -> Acknowledged:
         """Runs `feed`, which calls `send`, and waits until all that it sent is acknowledged."""
         joined = self._connection.spawn(self._keep_calling())
         try:
             try:
-                await feed()
+                await feed
             except Exception:
                 # The batches before a faulty one are good, so see them through.
                 await self._wait_until(lambda: not self._window_parts)
                 raise
             await self._wait_until(lambda: not self._window_parts)
-            return self._acknowledged
+            return self._tally.with_keys()
         except Error as error:
-            error.acknowledged = self._acknowledged
+            error.acknowledged = self._tally.with_keys()
             raise
         finally:
             with self._lock:
@@ -73,15 +61,16 @@ class Pipeline:
             self._stop.put(True)
             await joined()
 
-    async def send(self, request: bytes, total: Acknowledged) -> None:
-        """Queues a request. `total` is how far the stream has come once it is acknowledged."""
-        await self._wait_until(self._has_room)
-        self._window_bytes += len(request)
-        self._window_parts += 1
-        with self._lock:
-            self._unacknowledged.append(_Part(request, total))
-            if self._call is not None:
-                self._call.send(request)
+    async def send(self, requests: Iterable[tuple[bytes, bool]]) -> None:
+        """Queues requests, each with whether it ends a batch."""
+        for request, ends_batch in requests:
+            await self._wait_until(self._has_room)
+            self._window_bytes += len(request)
+            self._window_parts += 1
+            with self._lock:
+                self._unacknowledged.append((request, ends_batch))
+                if self._call is not None:
+                    self._call.send(request)
 
     def _has_room(self) -> bool:
         return self._failure is None and self._window_bytes < _WINDOW_BYTES and self._window_parts < _WINDOW_PARTS
@@ -105,18 +94,18 @@ class Pipeline:
 
     async def _keep_calling(self) -> None:
         try:
-            waits = pauses()
+            outage = Outage(self._connection.resend, self._timeout)
             while (call := self._dial()) is not None:
                 try:
-                    while await call.next() is not None:
-                        self._count()
-                        waits = pauses()
+                    while (ack := await call.next()) is not None:
+                        self._count(ack)
+                        outage.end()
                     raise Unavailable(f"the node at {self._connection.address} ended the stream")
                 except Unavailable as error:
-                    if not self._connection.resend:
-                        raise
                     self._last_break = error
-                await self._stop.get(next(waits))
+                    # An outage matters only while there is something to send.
+                    pause = outage.pause_after(error) if self._unacknowledged else _IDLE_PAUSE
+                await self._stop.get(pause)
         except BaseException as error:
             self._failure = self._failure or error
             self._freed.put(0)
@@ -128,14 +117,15 @@ class Pipeline:
                 return None
             self._hang_up()
             self._call = self._connection.duplex("WriteStream")
-            for part in self._unacknowledged:
-                self._call.send(part.request)
+            for request, _ in self._unacknowledged:
+                self._call.send(request)
             return self._call
 
-    def _count(self) -> None:
+    def _count(self, ack: pb.WriteAck) -> None:
         with self._lock:
-            request, self._acknowledged = self._unacknowledged.popleft()
+            request, ends_batch = self._unacknowledged.popleft()
+        self._tally.add(ack, ends_batch)
         self._last_break = None
         if self._progress is not None:
-            self._progress(self._acknowledged)
+            self._progress(self._tally.counts)
         self._freed.put(len(request))

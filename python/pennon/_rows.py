@@ -77,7 +77,8 @@ class Encoder:
         self._key = key
         self._key_writer = _ipc.KeyWriter(pa.schema((name, self._types[name]) for name in key))
 
-    def table(self, rows: Rows) -> pa.Table:
+    def table(self, rows: Rows, *, partial: bool = False) -> pa.Table:
+        """With `partial`, a column that is left out means something other than null, so all dicts must agree."""
         if isinstance(rows, pa.Table):
             return rows
         if isinstance(rows, pa.RecordBatchReader):
@@ -91,7 +92,7 @@ class Encoder:
         if hasattr(rows, "__arrow_c_stream__") or hasattr(rows, "__arrow_c_array__"):
             return _checked(pa.table, rows)
         if isinstance(rows, Iterable) and not isinstance(rows, (str, bytes)):
-            return self._from_list(list(rows))
+            return self._from_list(list(rows), partial)
         raise InvalidInput(f"rows must be Arrow data, a DataFrame or a list of dicts, not {type(rows).__name__}")
 
     def keys(self, keys: Keys) -> bytes:
@@ -122,11 +123,14 @@ class Encoder:
             return [keys]
         return list(keys)
 
-    def _from_list(self, rows: list[Any]) -> pa.Table:
+    def _from_list(self, rows: list[Any], partial: bool) -> pa.Table:
         if not rows:
             return pa.schema(self._types.items()).empty_table()
         if all(isinstance(row, Mapping) for row in rows):
             names = dict.fromkeys(name for row in rows for name in row) or self._types
+            if partial and (short := next((row for row in rows if len(row) < len(names)), None)) is not None:
+                missing = next(name for name in names if name not in short)
+                raise InvalidInput(f"only some rows of the patch have the column '{missing}': patch those apart")
             return self._from_columns((name, [row.get(name) for row in rows]) for name in names)
         if all(isinstance(batch, pa.RecordBatch) for batch in rows):
             return _checked(pa.Table.from_batches, rows)

@@ -40,6 +40,10 @@ def ids(found: pa.Table) -> list[int]:
     return found["id"].to_pylist()
 
 
+def extent(done: pennon.Acknowledged) -> tuple[int, int]:
+    return done.batches, done.rows
+
+
 def versions(found: pa.Table) -> dict[int, int]:
     """Each key's version, having checked that no key repeats and that every row is whole."""
     by_key = {stored["id"]: stored["version"] for stored in found.to_pylist()}

@@ -120,7 +120,7 @@ def test_rows_are_sharded_by_a_key_column_and_no_other(db):
 
 
 def test_the_latest_write_wins_in_every_read(docs):
-    assert docs.upsert(pa.concat_tables([rows(range(50), 1), rows(range(10), 2)])) == 60
+    assert docs.upsert(pa.concat_tables([rows(range(50), 1), rows(range(10), 2)])).rows == 60
     docs.delete([*range(40, 60), 1000])
     documents.assert_holds(docs, {key: (key < 10) + (key < 50) for key in range(100) if not 40 <= key < 60})
     assert len(docs.search(text=f"{word(5, 0)} {word(5, 1)} {word(45, 1)}")) == 0

@@ -76,7 +76,7 @@ def test_a_column_may_have_several_indexes(db):
 
 def test_a_batch_past_the_size_of_a_request_is_split(db):
     table = db.create_table("t", pa.schema({"id": pa.int64(), "blob": pa.binary()}), key="id")
-    assert table.upsert({"id": [*range(259), 0], "blob": [bytes(1 << 20)] * 259 + [b"last"]}) == 260
+    assert table.upsert({"id": [*range(259), 0], "blob": [bytes(1 << 20)] * 259 + [b"last"]}).rows == 260
     assert (table.count(), table.get(0)["blob"].to_pylist()) == (259, [b"last"])
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import documents
 import pennon
-from documents import SCHEMA, row, rows
+from documents import SCHEMA, extent, row, rows
 from harness import wal_entries
 
 
@@ -44,9 +44,9 @@ FORMS = {
 def test_rows_come_in_many_forms(db):
     docs = documents.create(db)
     for version, (name, form) in enumerate(FORMS.items()):
-        assert docs.upsert(form(rows(range(5), version))) == 5, name
+        assert docs.upsert(form(rows(range(5), version))).rows == 5, name
         assert documents.versions(docs.scan()) == dict.fromkeys(range(5), version), name
-    assert docs.upsert([]) == docs.upsert(SCHEMA.empty_table()) == 0
+    assert docs.upsert([]).rows == docs.upsert(SCHEMA.empty_table()).rows == 0
 
 
 def test_python_values_take_the_types_of_the_table(db):
@@ -113,12 +113,12 @@ def test_a_stream_applies_its_batches_in_order(db):
             threads.add(threading.current_thread())
             yield rows(range(6), version)
 
-    assert docs.upsert_stream(batches(), progress=heard.append) == (200, 1200)
-    assert heard == [(count, 6 * count) for count in range(1, 201)]
+    assert extent(docs.upsert_stream(batches(), progress=heard.append)) == (200, 1200)
+    assert list(map(extent, heard)) == [(count, 6 * count) for count in range(1, 201)]
     assert threads == {threading.current_thread()}
     documents.assert_holds(docs, dict.fromkeys(range(6), 199))
-    assert docs.upsert_stream([]) == (0, 0)
-    assert docs.upsert_stream([[], [row(9)], []]) == (3, 1)
+    assert extent(docs.upsert_stream([])) == (0, 0)
+    assert extent(docs.upsert_stream([[], [row(9)], []])) == (3, 1)
     assert docs.upsert_stream(Exporter(rows(range(10, 15)))).rows == 5
 
 
@@ -129,7 +129,7 @@ def test_a_stream_does_not_wait_between_batches(node):
         with node.paused():
             yield from ([row(key)] for key in range(50))
 
-    assert docs.upsert_stream(batches(), timeout=30) == (50, 50)
+    assert extent(docs.upsert_stream(batches(), timeout=30)) == (50, 50)
 
 
 @pytest.mark.parametrize("kind", [pa.string(), pa.string_view()], ids=str)
@@ -137,8 +137,8 @@ def test_a_stream_splits_a_large_batch(db, kind):
     table = db.create_table("t", pa.schema({"id": pa.int64(), "text": pa.string()}), key="id")
     heard = []
     large = pa.table({"id": range(3000), "text": pa.array([f"{key:10000}" for key in range(3000)], kind)})
-    assert table.upsert_stream(large, progress=heard.append) == (1, 3000)
-    assert heard == [(0, 750), (0, 1500), (0, 2250), (1, 3000)]
+    assert extent(table.upsert_stream(large, progress=heard.append)) == (1, 3000)
+    assert list(map(extent, heard)) == [(0, 750), (0, 1500), (0, 2250), (1, 3000)]
     assert table.get([2999])["text"].to_pylist() == [f"{2999:10000}"]
 
 
@@ -147,7 +147,7 @@ def test_a_refused_batch_ends_the_stream_and_says_how_far_it_got(db, bad):
     docs = documents.create(db, shards=2)
     with pytest.raises(pennon.InvalidInput, match="2 batches, 20 rows") as raised:
         docs.upsert_stream([rows(range(10)), rows(range(10, 20)), bad, rows(range(30), 1)])
-    assert raised.value.acknowledged == (2, 20)
+    assert extent(raised.value.acknowledged) == (2, 20)
     documents.assert_holds(docs, dict.fromkeys(range(20), 0))
 
 
@@ -169,7 +169,7 @@ def test_a_stream_times_out_when_nothing_is_acknowledged(node):
     docs = documents.create(node.db)
     with node.paused(), pytest.raises(pennon.Timeout) as raised:
         docs.upsert_stream([rows([1])], timeout=0.1)
-    assert raised.value.acknowledged == (0, 0)
+    assert extent(raised.value.acknowledged) == (0, 0)
 
 
 def test_each_write_is_logged_with_its_producer_and_number(start_node, folder):

@@ -8,14 +8,16 @@ import pyarrow as pa
 from .._reader import ScanReader, awaited_batches
 from .._transport import Replies
 from .._twins import Awaiting, Blocking
+from .feed import Changes, Cursors, Feed
 from .jobs import Jobs
 from .reads import Reads
 from .writes import WRITE_TIMEOUT, Writes
 
-__all__ = ["WRITE_TIMEOUT", "AsyncTable", "Table"]
+__all__ = ["WRITE_TIMEOUT", "AsyncTable", "Changes", "Cursors", "Table"]
 
 
 class _Calls(
+    Feed,
     Jobs,
     Writes,
 ):

@@ -4,8 +4,8 @@ from collections import deque
 
 import pyarrow as pa
 
-from .. import _indexes
-from .._messages import Producer
+from .. import _indexes, _messages
+from .._producer import Producer
 from .._rows import Encoder
 from .._transport import Connection
 from ..v1 import pennon_pb2 as pb
@@ -27,4 +27,6 @@ class Base:
         self.shards: int = info.shards
         self.shard_by: str | None = info.shard_by or None
         self.indexes = [(index.column, _indexes.from_message(index)) for index in info.indexes]
+        self.sequence: str | None = info.sequence or None
+        self.settings = _messages.plain_settings(info.settings)
         self._encoder = Encoder(self.schema, self.key)

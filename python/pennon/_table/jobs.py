@@ -1,10 +1,9 @@
 """A table's upkeep, and its status."""
 
-from datetime import timedelta
 from typing import Any
 
 from .. import _messages
-from .._messages import build
+from .._messages import Duration, build, seconds
 from .._transport import Progress
 from .._twins import operation
 from ..v1 import pennon_pb2 as pb
@@ -29,9 +28,9 @@ class Jobs(Base):
     @operation
     async def optimize(
         self,
-        older_than: timedelta | float | None = None,
+        older_than: Duration | None = None,
         *,
-        retention: timedelta | float | None = None,
+        retention: Duration | None = None,
         progress: Progress | None = None,
         timeout: float | None = None,
     ) -> dict[str, Any]:
@@ -39,11 +38,13 @@ class Jobs(Base):
 
         `older_than` says which versions are old this once, and `retention` from now on. A number is in seconds.
         """
-        ages = {"older_than_seconds": older_than, "retention_seconds": retention}
-        seconds = {name: age.total_seconds() if isinstance(age, timedelta) else age for name, age in ages.items()}
-        return await self._connection.job(
-            "Optimize", build(pb.OptimizeRequest, table=self.name, **seconds), progress, timeout
+        request = build(
+            pb.OptimizeRequest,
+            table=self.name,
+            older_than_seconds=seconds(older_than),
+            retention_seconds=seconds(retention),
         )
+        return await self._connection.job("Optimize", request, progress, timeout)
 
     @operation
     async def verify(self, *, progress: Progress | None = None, timeout: float | None = None) -> dict[str, Any]:

@@ -1,13 +1,16 @@
-"""Upserts and deletes."""
+"""Upserts, patches, replacements and deletes, one at a time or as a stream."""
 
-from collections.abc import AsyncIterable, Callable, Iterable
+import os
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
+from typing import Any
 
-import pyarrow as pa
-
-from .. import _ipc
-from .._messages import Producer
-from .._pipeline import Acknowledged, Pipeline
-from .._rows import Keys, Rows, each_batch, size, split
+from .._acknowledged import Acknowledged, Tally
+from .._changes import Change, Delete, Encoded, Patch, Replace, Upsert
+from .._errors import InvalidInput
+from .._messages import Params, build
+from .._pipeline import Pipeline
+from .._producer import PART_BYTES, Producer, fits
+from .._rows import Keys, Rows, each_batch
 from .._twins import operation
 from ..v1 import pennon_pb2 as pb
 from .base import Base
@@ -15,74 +18,178 @@ from .base import Base
 # A node slows a writer that outruns it, so a write is given long enough to sit out a merge.
 WRITE_TIMEOUT = 120.0
 _ATOMIC_BYTES = 64 << 20
-# Parts this large fill a WAL entry well, and leave the node room for many at once.
-_PART_BYTES = 8 << 20
+
+_Progress = Callable[[Acknowledged], object] | None
 
 
 class Writes(Base):
     @operation
-    async def upsert(self, rows: Rows, *, timeout: float | None = WRITE_TIMEOUT) -> int:
-        """Writes whole rows, and returns their number once they are durable and searchable.
+    async def upsert(
+        self,
+        rows: Rows,
+        *,
+        if_absent: bool = False,
+        skip_unchanged: str | None = None,
+        return_keys: bool = False,
+        producer: str | None = None,
+        number: int | None = None,
+        timeout: float | None = WRITE_TIMEOUT,
+    ) -> Acknowledged:
+        """Writes whole rows, and returns once they are durable and searchable. Where a key repeats, the later row wins.
 
-        Up to 64 MiB is atomic in each shard, and more goes in parts. Where a key repeats, the later row wins.
+        Up to 64 MiB is atomic in each shard, and more goes in parts. `if_absent` skips the rows whose keys exist, and
+        `skip_unchanged` those whose value in that column equals the stored one.
+
+        With a `producer` and a `number`, the batch is applied only if the number is above that producer's last.
         """
-        return await self._upsert(rows, timeout)
+        change = Upsert(rows, if_absent=if_absent, skip_unchanged=skip_unchanged, number=number)
+        return await self._write(change, producer, return_keys, timeout)
 
-    async def _upsert(self, rows: Rows, timeout: float | None) -> int:
-        table = await self._connection.compute(self._encoder.table, rows)
-        if size(table) > _ATOMIC_BYTES:
-            return (await self._stream([table], None, timeout)).rows
-        return await self._write(pb.WriteRequest.UPSERT_FIELD_NUMBER, _ipc.write(table), timeout)
+    @operation
+    async def patch(
+        self,
+        rows: Rows,
+        *,
+        skip_unchanged: str | None = None,
+        return_keys: bool = False,
+        producer: str | None = None,
+        number: int | None = None,
+        timeout: float | None = WRITE_TIMEOUT,
+    ) -> Acknowledged:
+        """Like `upsert`, for the key and some columns. The others keep their values, and a missing key is skipped."""
+        change = Patch(rows, skip_unchanged=skip_unchanged, number=number)
+        return await self._write(change, producer, return_keys, timeout)
+
+    @operation
+    async def replace(
+        self,
+        rows: Rows,
+        where: str,
+        *,
+        params: Params | None = None,
+        skip_unchanged: str | None = None,
+        return_keys: bool = False,
+        producer: str | None = None,
+        number: int | None = None,
+        timeout: float | None = WRITE_TIMEOUT,
+    ) -> Acknowledged:
+        """Upserts `rows`, and deletes the other rows that match `where`. This is one request, atomic in each shard."""
+        change = Replace(rows, where, params=params, skip_unchanged=skip_unchanged, number=number)
+        return await self._write(change, producer, return_keys, timeout)
+
+    @operation
+    async def delete(
+        self,
+        keys: Keys = None,
+        *,
+        where: str | None = None,
+        params: Params | None = None,
+        return_keys: bool = False,
+        producer: str | None = None,
+        number: int | None = None,
+        timeout: float | None = None,
+    ) -> Acknowledged:
+        """Deletes the rows of `keys`, or those that match `where`, however many. A missing key is no error.
+
+        Rows given as `keys` may also hold the table's sequence column.
+        """
+        change = Delete(keys, where=where, params=params, number=number)
+        return await self._write(change, producer, return_keys, timeout)
 
     @operation
     async def upsert_stream(
         self,
         batches: Iterable[Rows] | AsyncIterable[Rows] | Rows,
         *,
-        progress: Callable[[Acknowledged], object] | None = None,
+        if_absent: bool = False,
+        skip_unchanged: str | None = None,
+        producer: str | None = None,
+        number: int | None = None,
+        progress: _Progress = None,
         timeout: float | None = WRITE_TIMEOUT,
     ) -> Acknowledged:
-        """Writes batches in order without waiting between them, and returns once all are acknowledged.
+        """`write_stream` for upserts alone. `number` is that of the first batch."""
 
-        A batch over 8 MiB goes in parts, each atomic by itself. `progress` hears of each acknowledgement, on
-        another thread. `timeout` bounds the wait for the next one, not the whole stream. A `pennon.Error` says how
-        far the stream got in `acknowledged`. An error from `batches` is raised as itself, once the batches before
-        it are acknowledged.
-        """
-        return await self._stream(each_batch(batches), progress, timeout)
+        async def upserts(number: int | None) -> AsyncIterator[Change]:
+            async for rows in self._connection.each(each_batch(batches)):
+                yield Upsert(rows, if_absent=if_absent, skip_unchanged=skip_unchanged, number=number)
+                number = None
+
+        return await self._stream(upserts(number), Producer(self.name, producer), False, progress, timeout)
 
     @operation
-    async def delete(self, keys: Keys, *, timeout: float | None = WRITE_TIMEOUT) -> None:
-        """Deletes the rows of these keys. A missing key is no error."""
-        await self._write(pb.WriteRequest.DELETE_FIELD_NUMBER, self._encoder.keys(keys), timeout)
+    async def write_stream(
+        self,
+        changes: Iterable[Change] | AsyncIterable[Change],
+        *,
+        return_keys: bool = False,
+        producer: str | None = None,
+        round: tuple[str, int] | None = None,
+        progress: _Progress = None,
+        timeout: float | None = WRITE_TIMEOUT,
+    ) -> Acknowledged:
+        """Applies changes in order without waiting between them, and returns once all are acknowledged.
 
-    async def _write(self, change: int, arrow: bytes | pa.Buffer, timeout: float | None) -> int:
+        A batch over 8 MiB goes in parts, each atomic by itself. `progress` hears of each acknowledgement, on
+        another thread or task. `timeout` bounds the wait for the next one, not the whole stream. A `pennon.Error` says
+        how far the stream got in `acknowledged`. An error from `changes` is raised as itself, once the changes before
+        it are acknowledged.
+
+        With a `producer`, the first change needs a number, and one without follows the one before. A `round` is a name
+        and a number for work that may be done again in other batches: a row sent before in that round is a duplicate.
+        """
+        sender = Producer(self.name, producer, round)
+        return await self._stream(self._connection.each(changes), sender, return_keys, progress, timeout)
+
+    @operation
+    async def last_applied(self, producer: str, *, timeout: float | None = None) -> int | None:
+        """The producer's highest number whose batch every shard has applied, if the table remembers one."""
+        request = build(pb.LastAppliedRequest, table=self.name, producer=producer)
+        reply: pb.LastAppliedResponse = await self._connection.insist("LastApplied", request, timeout)
+        return reply.number if reply.HasField("number") else None
+
+    async def _encoded(self, change: Any, return_keys: bool) -> Encoded:
+        if not isinstance(change, Change):
+            raise InvalidInput(f"a change is an Upsert, Patch, Replace or Delete, not {type(change).__name__}")
+        encoded = await self._connection.compute(change._encode, self._encoder)
+        encoded.options.return_keys = bool(return_keys)
+        return encoded
+
+    async def _write(self, change: Change, name: str | None, return_keys: bool, timeout: float | None) -> Acknowledged:
+        encoded = await self._encoded(change, return_keys)
+        producer = self._idle_producer() if name is None else Producer(self.name, name)
+        if not fits(encoded, _ATOMIC_BYTES):
+            pipeline = Pipeline(self._connection, None, timeout)
+            return await pipeline.run(pipeline.send(producer.requests(encoded, change.number, whole=False)))
+        [(request, _)] = producer.requests(encoded, change.number, whole=True)
+        tally = Tally()
+        tally.add(await self._connection.insist("Write", request, timeout), True)
+        # A failed write may still be on its way, so only this path lets the producer be used again.
+        if name is None:
+            self._idle_producers.append(producer)
+        return tally.with_keys()
+
+    def _idle_producer(self) -> Producer:
+        """Calls that overlap must not share a producer, nor may a forked process use its parent's."""
         try:
             producer = self._idle_producers.pop()
         except IndexError:
-            producer = Producer()
-        ack: pb.WriteAck = await self._connection.insist("Write", producer.request(self.name, change, arrow), timeout)
-        # A failed write may still be on its way, so its producer is not used again.
-        self._idle_producers.append(producer)
-        return ack.rows
+            return Producer(self.name)
+        return producer if producer.process == os.getpid() else Producer(self.name)
 
     async def _stream(
         self,
-        batches: Iterable[Rows] | AsyncIterable[Rows],
-        progress: Callable[[Acknowledged], object] | None,
+        changes: AsyncIterator[Change],
+        producer: Producer,
+        return_keys: bool,
+        progress: _Progress,
         timeout: float | None,
     ) -> Acknowledged:
-        pipeline, producer = Pipeline(self._connection, progress, timeout), Producer()
+        pipeline = Pipeline(self._connection, progress, timeout)
 
         async def feed() -> None:
-            number = rows = 0
-            async for batch in self._connection.each(batches):
-                table = await self._connection.compute(self._encoder.table, batch)
-                end = rows + len(table)
-                for part in split(table, _PART_BYTES):
-                    rows += len(part)
-                    request = producer.request(self.name, pb.WriteRequest.UPSERT_FIELD_NUMBER, _ipc.write(part))
-                    await pipeline.send(request, Acknowledged(number + (rows == end), rows))
-                number += 1
+            async for change in changes:
+                encoded = await self._encoded(change, return_keys)
+                await pipeline.send(producer.requests(encoded, change.number, whole=fits(encoded, PART_BYTES)))
 
-        return await pipeline.run(feed)
+        return await pipeline.run(feed())

@@ -2,8 +2,9 @@
 
 from .awaiting import AwaitingConnection
 from .blocking import BlockingConnection
-from .connection import Connection, Duplex, Mailbox, Progress, Replies, pauses
+from .connection import Connection, Duplex, Mailbox, Progress, Replies
 from .endpoint import Endpoint, Tls
+from .outage import Outage
 
 __all__ = [
     "AwaitingConnection",
@@ -12,8 +13,8 @@ __all__ = [
     "Duplex",
     "Endpoint",
     "Mailbox",
+    "Outage",
     "Progress",
     "Replies",
     "Tls",
-    "pauses",
 ]

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from functools import cache
 from typing import Any, Protocol, TypeVar
 
@@ -12,6 +12,7 @@ from .._errors import InvalidInput, Timeout, Unavailable
 from .._messages import plain
 from ..v1 import pennon_pb2 as pb
 from .endpoint import Endpoint
+from .outage import Outage
 
 Progress = Callable[[str, dict[str, Any]], object]
 """Hears a job's stage, and its report so far."""
@@ -41,13 +42,6 @@ class Replies(Protocol):
 class Duplex(Replies, Protocol):
     def send(self, request: bytes) -> None:
         """Queues a request, without waiting."""
-
-
-def pauses() -> Iterator[float]:
-    """The seconds between one try and the next."""
-    yield from (0.01, 0.05, 0.1, 0.2)
-    while True:
-        yield 0.5
 
 
 class Connection(ABC):
@@ -122,17 +116,18 @@ class Connection(ABC):
 
     async def insist(self, method: str, request: Message | bytes, timeout: float | None) -> Any:
         """Like `call`, for a request that is safe to repeat: it is sent until it is answered or its time is up."""
-        started, left = time.monotonic(), timeout
-        for pause in pauses():
+        started, left, outage = time.monotonic(), timeout, Outage(self.resend, timeout)
+        while True:
             try:
                 return await self.call(method, request, left)
             except Unavailable as error:
-                left = None if timeout is None else timeout - (time.monotonic() - started) - pause
-                if not self.resend or isinstance(error, Timeout):
-                    raise
-                if left is not None and left <= 0:
+                pause = outage.pause_after(error)
+                if timeout is not None and (left := timeout - (time.monotonic() - started) - pause) <= 0:
                     raise Timeout(f"gave up after {timeout} seconds: {error}") from None
-            await self.mailbox().get(pause)
+            await self.sleep(pause)
+
+    async def sleep(self, seconds: float) -> None:
+        await self.mailbox().get(seconds)
 
 
 def _serialised(request: Message | bytes) -> bytes:

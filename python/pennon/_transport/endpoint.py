@@ -14,6 +14,8 @@ Tls = bool | str | os.PathLike[str] | None
 
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\]):\d+")
 _OPTIONS = [
+    # The keys that a write returns are one message, as large as the request's.
+    ("grpc.max_receive_message_length", -1),
     # The retry layer holds a copy of each request, and there is no policy for it to follow.
     ("grpc.enable_retries", 0),
     # A node that restarts is found again quickly, and a new connection does not inherit an old one's wait.

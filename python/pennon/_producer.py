@@ -1,0 +1,69 @@
+"""Names and numbers batches, which is how the node tells a resend from a new write."""
+
+import os
+import uuid
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from . import _ipc
+from ._changes import Encoded
+from ._errors import InvalidInput
+from ._messages import build, field_header
+from ._rows import size, split
+from .v1 import pennon_pb2 as pb
+
+# Parts this large fill a WAL entry well, and leave the node room for many at once.
+PART_BYTES = 8 << 20
+
+
+def fits(change: Encoded, limit: int) -> bool:
+    """Whether a change goes as one request. A replace always does, since its parts would delete each other."""
+    return change.rows is None or change.options.HasField("replace") or size(change.rows) <= limit
+
+
+class Producer:
+    """The batches of one caller, who sends them to one table in order."""
+
+    def __init__(self, table: str, name: str | None = None, round: tuple[str, int] | None = None) -> None:
+        if name == "":
+            raise InvalidInput("a producer's name cannot be empty")
+        self.process = os.getpid()
+        self._head = build(pb.WriteRequest, table=table, producer=name or uuid.uuid4().hex, anonymous=name is None)
+        if round is not None:
+            self._head.round.CopyFrom(build(pb.Round, name=round[0], number=round[1]))
+        self._last: int | None = 0 if name is None else None
+
+    def requests(self, change: Encoded, number: int | None, *, whole: bool) -> Iterator[tuple[bytes, bool]]:
+        """The next batch as serialised `WriteRequest`s, each with whether it is the last."""
+        request = build(pb.WriteRequest, number=self._next(number))
+        self._last = request.number
+        request.MergeFrom(self._head)
+        request.MergeFrom(change.options)
+        if whole:
+            yield _joined(request, change.field, change.rows), True
+            return
+        assert change.rows is not None
+        for part in split(change.rows, PART_BYTES):
+            # A part is numbered by its last row, so a resend that is cut elsewhere is never taken for less than it is.
+            request.part += len(part)
+            request.more = request.part < len(change.rows)
+            yield _joined(request, change.field, part), not request.more
+
+    def _next(self, number: int | None) -> int:
+        if number is None:
+            if self._last is None:
+                raise InvalidInput("a producer's first batch needs a number")
+            return self._last + 1
+        if self._head.anonymous:
+            raise InvalidInput("number needs a producer")
+        if self._last is not None and number <= self._last:
+            raise InvalidInput(f"a producer's numbers must rise, but {number} follows {self._last}")
+        return number
+
+
+def _joined(request: pb.WriteRequest, field: int, rows: pa.Table | None) -> bytes:
+    if rows is None:
+        return request.SerializeToString()
+    arrow = _ipc.write(rows)
+    return b"".join((request.SerializeToString(), field_header(field, len(arrow)), arrow))
