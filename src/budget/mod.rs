@@ -8,6 +8,7 @@ mod cache;
 mod machine;
 mod resident;
 mod slots;
+mod transit;
 
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use tokio::sync::Notify;
 
 pub use cache::{Cache, Cached};
 pub use machine::available_memory;
+pub use transit::InTransit;
 
 /// The percentage of the limit that may be reserved before writers wait.
 const WRITE_SHARE: usize = 70;
@@ -41,15 +43,22 @@ struct Accounts {
     reserved: usize,
     /// What the process holds that nobody has reserved, and the cache must do without.
     withheld: usize,
+    in_transit: usize,
+}
+
+impl Accounts {
+    fn taken(&self) -> usize {
+        self.reserved + self.withheld + self.in_transit
+    }
 }
 
 impl Shared {
     fn change(&self, change: impl FnOnce(&mut Accounts)) {
         let step = (self.limit / CACHE_STEPS).max(1);
         let mut accounts = self.accounts.lock();
-        let steps_before = (accounts.reserved + accounts.withheld) / step;
+        let steps_before = accounts.taken() / step;
         change(&mut accounts);
-        let taken = accounts.reserved + accounts.withheld;
+        let taken = accounts.taken();
         if taken / step != steps_before {
             self.cache.resize(self.limit.saturating_sub(taken).max(self.limit / 100 * CACHE_FLOOR));
         }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use pennon_client::proto::{ShardStatus, StatusRequest, StatusResponse, TableStatus};
-use serde_json::{Value, json};
 
 use super::Session;
 use super::output::{grid, grouped, printable, size};
+use crate::server;
 
 #[derive(clap::Args)]
 pub struct Status {
@@ -22,7 +22,7 @@ impl Status {
     pub async fn run(self, session: &mut Session) -> Result<()> {
         let request = StatusRequest { table: self.table.clone().unwrap_or_default(), disk: self.disk };
         let node = session.client.stub().status(request).await?.into_inner();
-        session.out.result(self.text(&node)?, node_json(&node))
+        session.out.result(self.text(&node)?, server::status::json(&node))
     }
 
     fn text(&self, node: &StatusResponse) -> Result<String> {
@@ -89,40 +89,4 @@ fn disk_rows(table: &TableStatus) -> impl Iterator<Item = [String; 3]> {
     let kinds: BTreeMap<_, _> = table.disk_bytes.iter().map(|(kind, &bytes)| (kind.as_str(), bytes)).collect();
     let total = ("total", kinds.values().sum());
     kinds.into_iter().chain([total]).map(|(kind, bytes)| [table.table.clone(), kind.to_owned(), size(bytes)])
-}
-
-/// With the field names of the `.proto` file.
-fn node_json(node: &StatusResponse) -> Value {
-    let shard = |shard: &ShardStatus| {
-        json!({
-            "id": shard.id,
-            "epoch": shard.epoch,
-            "wal_position": shard.wal_position,
-            "memtable_rows": shard.memtable_rows,
-            "memtable_bytes": shard.memtable_bytes,
-            "unlinked_rows": shard.unlinked_rows,
-            "generations": shard.generations,
-            "generation_rows": shard.generation_rows,
-            "replayed_rows": shard.replayed_rows,
-        })
-    };
-    let table = |table: &TableStatus| {
-        json!({
-            "table": table.table,
-            "rows": table.rows,
-            "shards": table.shards.iter().map(shard).collect::<Vec<_>>(),
-            "base_version": table.base_version,
-            "base_rows": table.base_rows,
-            "base_fragments": table.base_fragments,
-            "disk_bytes": table.disk_bytes,
-            "error": table.error,
-        })
-    };
-    json!({
-        "version": node.version,
-        "memory_limit_bytes": node.memory_limit_bytes,
-        "memory_reserved_bytes": node.memory_reserved_bytes,
-        "memory_cached_bytes": node.memory_cached_bytes,
-        "tables": node.tables.iter().map(table).collect::<Vec<_>>(),
-    })
 }

@@ -11,6 +11,7 @@ use lance_arrow::json::lance_json_to_arrow_json;
 use pennon_client::proto::{self, index::Kind, open_table_request::RepeatedKeys};
 use tonic::Status;
 
+use super::limits;
 use crate::error::{Error, Result};
 use crate::format::ipc;
 use crate::maintenance::{Adoption, Keep, Report};
@@ -22,8 +23,6 @@ use crate::schema::{FieldId, IndexKind, TextOptions};
 use crate::shard::ShardStatus;
 use crate::table::{Definition, Table, TableStatus};
 
-/// Of one request, before and after decompression.
-pub(super) const LIMITS: ipc::Limits = ipc::Limits { bytes: pennon_client::MAX_REQUEST_BYTES, rows: 4_000_000 };
 const DEFAULT_LIMIT: u32 = 10;
 /// gRPC carries an error's message in a header, and clients refuse large headers.
 const MAX_MESSAGE_BYTES: usize = 2000;
@@ -51,7 +50,7 @@ impl From<Error> for Status {
 
 /// All rows of an Arrow IPC stream, as one batch.
 pub(super) fn batch(bytes: Bytes) -> Result<RecordBatch> {
-    let mut stream = ipc::read(bytes, LIMITS)?;
+    let mut stream = ipc::read(bytes, limits::REQUEST)?;
     if !stream.trailer.is_empty() {
         return Err(Error::invalid("more bytes follow the end of the Arrow IPC stream"));
     }
@@ -101,7 +100,7 @@ pub(super) fn definition(request: proto::CreateTableRequest) -> Result<Definitio
         Ok((index.column, kind))
     };
     Ok(Definition {
-        columns: ipc::read(request.schema, LIMITS)?.schema,
+        columns: ipc::read(request.schema, limits::REQUEST)?.schema,
         key: request.key,
         indexes: request.indexes.into_iter().map(index).collect::<Result<_>>()?,
         shards: request.shards.unwrap_or(1),

@@ -1,10 +1,19 @@
-//! The gRPC server: an adapter from `proto/` to `table`, with no engine logic.
+//! The node's one port, for gRPC and HTTP: adapters from `proto/` and REST to `table`, with no engine logic.
+//!
+//! ```text
+//! listener (connections, TLS) -> gate (keys, limits, memory) -> routes -> a handler, with its `Caller`
+//! ```
 
 mod access;
 mod convert;
+mod gate;
+pub mod limits;
+mod listener;
+mod page;
 mod reply;
+mod routes;
 mod service;
-mod status;
+pub mod status;
 mod write;
 
 use std::net::SocketAddr;
@@ -12,12 +21,14 @@ use std::time::Duration;
 
 use anyhow::Context;
 use bytesize::ByteSize;
-use pennon_client::proto::{self, pennon_server::PennonServer};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-use tonic::transport::server::{Server, TcpIncoming};
 
-use self::access::{Caller, Rights};
+pub use self::access::Keys;
+use self::gate::Gate;
+use self::listener::Listener;
+pub use self::listener::Tls;
+use self::routes::Routes;
 use self::service::Service;
 use crate::budget::{self, Budget};
 use crate::runtime::Runtimes;
@@ -27,8 +38,6 @@ use crate::table::Catalog;
 
 /// Below this, memtables would hold a few rows each.
 const LEAST_MEMORY: usize = 16 << 20;
-/// What a stream may send before the node reads it. Enough for a fast link a few milliseconds away.
-const STREAM_WINDOW: u32 = 8 << 20;
 /// How long releasing the shards may take after the grace period, if the store is slow.
 const CLOSING_TIME: Duration = Duration::from_secs(2);
 
@@ -37,10 +46,22 @@ pub struct Options {
     pub store: String,
     pub storage: StorageOptions,
     pub listen: SocketAddr,
+    pub access: Access,
+    pub tls: Option<Tls>,
+    pub max_connections: usize,
     /// Default: half of what the machine, or the process's cgroup, allows.
     pub memory: Option<usize>,
     /// How long calls in progress may take after a signal.
     pub grace: Duration,
+}
+
+#[derive(Debug, Clone)]
+pub enum Access {
+    Keys(Keys),
+    /// Whoever reaches the port has every right. HTTP requests may name these hosts, besides addresses and `localhost`.
+    Open {
+        hosts: Vec<String>,
+    },
 }
 
 /// Serves until SIGINT or SIGTERM. `ready` is given the address once it accepts connections.
@@ -49,7 +70,7 @@ pub async fn serve(options: Options, ready: impl FnOnce(SocketAddr)) -> anyhow::
     anyhow::ensure!(memory >= LEAST_MEMORY, "the node needs at least {} of memory", ByteSize(LEAST_MEMORY as u64));
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     // Bound before any table is taken over, so that a second node started by mistake fences nobody.
-    let incoming = TcpIncoming::bind(options.listen).with_context(|| format!("cannot listen on {}", options.listen))?;
+    let listener = Listener::bind(options.listen, options.tls.as_ref(), options.max_connections)?;
 
     let budget = Budget::new(memory);
     budget.hold_resident_size();
@@ -60,34 +81,18 @@ pub async fn serve(options: Options, ready: impl FnOnce(SocketAddr)) -> anyhow::
     let store = Store::connect(&options.store, &options.storage, budget).await?;
     let catalog = Catalog::new(store, settings, Runtimes::start()?);
     let names = catalog.list().await.with_context(|| format!("cannot read the store {}", options.store))?;
-    tokio::spawn(catalog.clone().open_all(names));
+    let (replayed, stopping) = (CancellationToken::new(), CancellationToken::new());
+    let (opening, done) = (catalog.clone().open_all(names), replayed.clone());
+    tokio::spawn(async move {
+        opening.await;
+        done.cancel();
+    });
 
-    let stopping = CancellationToken::new();
-    let service = Service { stopping: stopping.clone() };
-    let (health, health_service) = tonic_health::server::health_reporter();
-    health.set_serving::<PennonServer<Service>>().await;
-    let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(proto::DESCRIPTORS)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-    };
-    let caller = Caller::new(catalog.clone(), Rights::all().into());
-    let identify = move |mut request: tonic::Request<()>| {
-        request.extensions_mut().insert(caller.clone());
-        Ok(request)
-    };
-    ready(incoming.local_addr()?);
-    let serving = Server::builder()
-        .initial_stream_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(16 * STREAM_WINDOW)
-        .max_frame_size(1 << 20)
-        .http2_keepalive_interval(Some(Duration::from_secs(60)))
-        .layer(tonic::service::InterceptorLayer::new(identify))
-        .add_service(PennonServer::new(service).max_decoding_message_size(convert::LIMITS.bytes))
-        .add_service(health_service)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?)
-        .serve_with_incoming_shutdown(incoming.with_nodelay(Some(true)), stopping.cancelled());
+    let routes = Routes::new(replayed, stopping.clone()).await?;
+    let gate = Gate::new(routes, catalog.clone(), options.access, listener.max_connections);
+    let address = listener.address()?;
+    ready(address);
+    tracing::info!("the status page is at {}://{address}/", if options.tls.is_some() { "https" } else { "http" });
     let grace_is_over = async {
         tokio::select! {
             _ = interrupt.recv() => {}
@@ -98,7 +103,7 @@ pub async fn serve(options: Options, ready: impl FnOnce(SocketAddr)) -> anyhow::
         tokio::time::sleep(options.grace).await;
     };
     tokio::select! {
-        served = serving => served?,
+        () = listener.serve(gate, memory, stopping.clone()) => {}
         () = grace_is_over => {}
     }
     if tokio::time::timeout(CLOSING_TIME, catalog.close()).await.is_err() {

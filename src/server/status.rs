@@ -1,6 +1,7 @@
 //! What the node and its tables are doing, as far as a caller may see.
 
-use pennon_client::proto::{StatusRequest, StatusResponse, TableStatus};
+use pennon_client::proto::{ShardStatus, StatusRequest, StatusResponse, TableStatus};
+use serde_json::{Value, json};
 
 use super::access::{Caller, Right};
 use super::convert;
@@ -24,7 +25,7 @@ pub(super) async fn of_node(caller: &Caller, StatusRequest { table, disk }: Stat
     Ok(StatusResponse {
         version: env!("CARGO_PKG_VERSION").into(),
         memory_limit_bytes: budget.limit() as u64,
-        memory_reserved_bytes: budget.reserved() as u64,
+        memory_reserved_bytes: (budget.reserved() + budget.bytes_in_transit()) as u64,
         memory_cached_bytes: budget.cache().bytes() as u64,
         tables,
     })
@@ -37,4 +38,40 @@ async fn of_table(caller: &Caller, name: &str, disk: bool) -> Result<TableStatus
         status.disk_bytes = table.disk_use().await?.into_iter().map(|(kind, bytes)| (kind.into(), bytes)).collect();
     }
     Ok(status)
+}
+
+/// With the field names of the `.proto` file.
+pub fn json(node: &StatusResponse) -> Value {
+    let shard = |shard: &ShardStatus| {
+        json!({
+            "id": shard.id,
+            "epoch": shard.epoch,
+            "wal_position": shard.wal_position,
+            "memtable_rows": shard.memtable_rows,
+            "memtable_bytes": shard.memtable_bytes,
+            "unlinked_rows": shard.unlinked_rows,
+            "generations": shard.generations,
+            "generation_rows": shard.generation_rows,
+            "replayed_rows": shard.replayed_rows,
+        })
+    };
+    let table = |table: &TableStatus| {
+        json!({
+            "table": table.table,
+            "rows": table.rows,
+            "shards": table.shards.iter().map(shard).collect::<Vec<_>>(),
+            "base_version": table.base_version,
+            "base_rows": table.base_rows,
+            "base_fragments": table.base_fragments,
+            "disk_bytes": table.disk_bytes,
+            "error": table.error,
+        })
+    };
+    json!({
+        "version": node.version,
+        "memory_limit_bytes": node.memory_limit_bytes,
+        "memory_reserved_bytes": node.memory_reserved_bytes,
+        "memory_cached_bytes": node.memory_cached_bytes,
+        "tables": node.tables.iter().map(table).collect::<Vec<_>>(),
+    })
 }

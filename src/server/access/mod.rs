@@ -3,9 +3,13 @@
 //! Handlers hold no catalog. They get at one only through a `Caller`, by naming a table and a right, so
 //! a handler cannot forget to check.
 
-use std::fmt::{self, Display};
-use std::sync::Arc;
+mod keys;
 
+use std::fmt::{self, Display};
+use std::sync::{Arc, Weak};
+
+pub use self::keys::Keys;
+use super::gate::Room;
 use crate::budget::Budget;
 use crate::error::{Error, Result};
 use crate::runtime::Runtimes;
@@ -49,11 +53,13 @@ impl Rights {
 pub(super) struct Caller {
     catalog: Arc<Catalog>,
     rights: Arc<Rights>,
+    /// Gone once the request has been served, however long the reply goes on.
+    room: Weak<Room>,
 }
 
 impl Caller {
-    pub fn new(catalog: Arc<Catalog>, rights: Arc<Rights>) -> Self {
-        Self { catalog, rights }
+    pub fn new(catalog: Arc<Catalog>, rights: Arc<Rights>, room: &Arc<Room>) -> Self {
+        Self { catalog, rights, room: Arc::downgrade(room) }
     }
 
     /// Splits a gRPC request into its caller and its message.
@@ -90,6 +96,11 @@ impl Caller {
         let mut names = self.catalog.list().await?;
         names.retain(|name| self.may(name, Right::Read));
         Ok(names)
+    }
+
+    /// Says that the handler is done with what it has read of a body that it takes as a stream.
+    pub fn release_request(&self) {
+        self.room.upgrade().inspect(|room| room.clear());
     }
 
     pub fn runtimes(&self) -> &Runtimes {

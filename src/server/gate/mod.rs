@@ -1,0 +1,134 @@
+//! What every request passes, gRPC or HTTP: who sent it, and whether the node has room for it.
+
+mod request;
+mod response;
+mod room;
+mod site;
+
+use std::sync::{Arc, OnceLock};
+
+use axum::Json;
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderValue, Request, StatusCode, Version};
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tonic::{Code, Status};
+
+use self::request::{Reader, Shape, check_size};
+use self::response::Counted;
+pub(super) use self::room::Room;
+use self::room::Share;
+use super::Access;
+use super::access::{Caller, Rights};
+use super::limits::{self, CALLS_PER_CONNECTION};
+use super::listener::Connection;
+use super::routes::Routes;
+use crate::table::Catalog;
+
+pub(super) struct Gate {
+    routes: Routes,
+    catalog: Arc<Catalog>,
+    access: Access,
+    all_rights: Arc<Rights>,
+    calls: Arc<Semaphore>,
+    max_calls: usize,
+    share: Arc<Share>,
+}
+
+impl Gate {
+    pub fn new(routes: Routes, catalog: Arc<Catalog>, access: Access, max_connections: usize) -> Self {
+        let (share, max_calls) = (Share::new(catalog.store().budget()), max_connections * CALLS_PER_CONNECTION);
+        let calls = Semaphore::new(max_calls).into();
+        Self { routes, catalog, access, all_rights: Rights::all().into(), calls, max_calls, share }
+    }
+
+    pub async fn answer(&self, mut request: Request<Incoming>, connection: Arc<Connection>) -> Response {
+        let shape = match (is_grpc(&request), self.routes.takes_stream(request.uri().path())) {
+            (true, true) => Shape::GrpcStream,
+            (true, false) => Shape::Grpc,
+            (false, true) => Shape::HttpStream,
+            (false, false) => Shape::Http,
+        };
+        let room = Room::new(self.share.clone());
+        // It gets no caller, so it reaches no table, and it takes nothing that others need.
+        if Routes::is_public(request.uri().path()) {
+            return self.route(request, shape, limits::PUBLIC_REQUEST_BYTES, room).await;
+        }
+        let (rights, place) = match self.admit(&request, shape) {
+            Ok(admitted) => admitted,
+            Err(refusal) => return refuse(request, refusal),
+        };
+        request.extensions_mut().insert(Caller::new(self.catalog.clone(), rights, &room));
+        let _call = (connection.call(), place);
+        let response = self.route(request, shape, limits::REQUEST.bytes, room).await;
+        let budget = self.catalog.store().budget().clone();
+        response.map(|body| Body::new(Counted { body, connection, budget, rest: Bytes::new(), _call }))
+    }
+
+    fn admit(&self, request: &Request<Incoming>, shape: Shape) -> Result<(Arc<Rights>, OwnedSemaphorePermit), Status> {
+        let rights = match &self.access {
+            // A browser adds no key by itself, so another site's page has none.
+            Access::Keys(keys) => keys.rights(request.headers())?,
+            Access::Open { hosts } => site::check(request, shape.is_grpc(), hosts).map(|()| self.all_rights.clone())?,
+        };
+        if shape == Shape::Http {
+            check_size(request.body().size_hint().lower() as usize, limits::REQUEST.bytes)?;
+        }
+        let place = self.calls.clone().try_acquire_owned().map_err(|_| {
+            let limit = self.max_calls;
+            Status::unavailable(format!("the node is at its limit of {limit} calls at a time (--max-connections)"))
+        })?;
+        Ok((rights, place))
+    }
+
+    async fn route(&self, request: Request<Incoming>, shape: Shape, limit: usize, room: Arc<Room>) -> Response {
+        let failure = Arc::new(OnceLock::new());
+        let request = request.map(|body| Reader::new(body, shape, limit, room.clone()).into_body(failure.clone()));
+        if shape.is_grpc() {
+            return self.routes.grpc(request).await;
+        }
+        let response = self.routes.http(request).await;
+        let mut response = failure.get().map_or(response, http_error);
+        response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        response
+    }
+}
+
+fn is_grpc<B>(request: &Request<B>) -> bool {
+    request.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
+}
+
+/// Answers a request that no handler will see, in its own protocol.
+pub(super) fn refuse(request: Request<Incoming>, refusal: Status) -> Response {
+    tracing::debug!(path = request.uri().path(), "refused a request: {}", refusal.message());
+    if is_grpc(&request) {
+        return refusal.into_http();
+    }
+    // Most HTTP/1.1 clients read nothing until they have sent everything, and would see only a broken connection.
+    if request.version() < Version::HTTP_2 {
+        let mut body = request.into_body();
+        let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
+        tokio::spawn(tokio::time::timeout(limits::CONTENDED_TIME, discard));
+    }
+    http_error(&refusal)
+}
+
+/// In the form of the Lance Namespace API's errors, whose codes these are.
+pub(super) fn http_error(error: &Status) -> Response {
+    let (status, code) = match error.code() {
+        Code::Unauthenticated => (StatusCode::UNAUTHORIZED, 16),
+        Code::PermissionDenied => (StatusCode::FORBIDDEN, 15),
+        Code::NotFound => (StatusCode::NOT_FOUND, 4),
+        Code::InvalidArgument => (StatusCode::BAD_REQUEST, 13),
+        Code::OutOfRange => (StatusCode::PAYLOAD_TOO_LARGE, 13),
+        Code::DeadlineExceeded => (StatusCode::REQUEST_TIMEOUT, 17),
+        Code::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, 17),
+        _ => (StatusCode::INTERNAL_SERVER_ERROR, 18),
+    };
+    let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+    (status, challenge, Json(serde_json::json!({ "error": error.message(), "code": code }))).into_response()
+}

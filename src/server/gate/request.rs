@@ -1,0 +1,174 @@
+//! Hands a request's body to its handler: within the size limit, as memory allows, and while the client keeps pace.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use axum::body::Body;
+use bytes::Bytes;
+use bytesize::ByteSize;
+use futures::stream;
+use http_body_util::BodyExt;
+use hyper::body::{Body as _, Incoming};
+use tokio::time::{Instant, timeout};
+use tonic::Status;
+
+use super::room::Room;
+use crate::server::limits::{CONTENDED_TIME, PACE_BYTES, PACE_TIME};
+
+/// This much of a message takes no room, so small requests never wait behind large ones.
+pub(super) const SMALL_BYTES: usize = 64 << 10;
+/// Room is taken this far ahead of what has arrived: most batches at once, and little for a mere claim.
+const STEP_BYTES: usize = 4 << 20;
+/// A gRPC message starts with a flag and its length.
+const PREFIX_BYTES: usize = 5;
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Shape {
+    Http,
+    /// A body of any length, whose handler says when it is done with a part.
+    HttpStream,
+    Grpc,
+    GrpcStream,
+}
+
+impl Shape {
+    pub fn is_grpc(self) -> bool {
+        matches!(self, Self::Grpc | Self::GrpcStream)
+    }
+}
+
+pub(super) struct Reader {
+    body: Incoming,
+    shape: Shape,
+    limit: usize,
+    room: Arc<Room>,
+    /// Received, and not yet handed on.
+    received: Bytes,
+    message: Message,
+}
+
+/// An HTTP body, a part of one, or one message of a gRPC call with its prefix.
+#[derive(Default)]
+struct Message {
+    prefix: [u8; PREFIX_BYTES],
+    length: Option<usize>,
+    read: usize,
+    room_taken: usize,
+    /// The time spent waiting for the client since it last completed `PACE_BYTES`.
+    waited: Duration,
+}
+
+impl Reader {
+    pub fn new(body: Incoming, shape: Shape, limit: usize, room: Arc<Room>) -> Self {
+        let length = body.size_hint().exact().filter(|_| shape == Shape::Http).map(|length| length as usize);
+        Self { body, shape, limit, room, received: Bytes::new(), message: Message { length, ..Message::default() } }
+    }
+
+    /// A handler sees only that the body failed, so the reason is also left in `failure`.
+    pub fn into_body(self, failure: Arc<OnceLock<Status>>) -> Body {
+        if self.body.is_end_stream() {
+            return Body::empty();
+        }
+        Body::from_stream(stream::try_unfold((self, failure), |(mut reader, failure)| async move {
+            match reader.next().await {
+                Ok(piece) => Ok(piece.map(|piece| (piece, (reader, failure)))),
+                Err(status) => Err(failure.get_or_init(|| status).clone()),
+            }
+        }))
+    }
+
+    /// A piece never spans two messages, so a handler that asks for more after the end of one is done with it.
+    async fn next(&mut self) -> Result<Option<Bytes>, Status> {
+        let is_done = match self.shape {
+            Shape::GrpcStream => self.message.length == Some(self.message.read),
+            Shape::HttpStream => self.message.room_taken > 0 && self.room.is_clear(),
+            Shape::Http | Shape::Grpc => false,
+        };
+        if is_done {
+            self.message = Message::default();
+            self.room.clear();
+        }
+        while self.received.is_empty() {
+            let Some(received) = self.receive().await? else { return Ok(None) };
+            self.received = received;
+        }
+        let message = &mut self.message;
+        if self.shape.is_grpc() && message.length.is_none() {
+            message.read_prefix(&self.received);
+        }
+        let least = message.length.unwrap_or(message.read + self.received.len());
+        check_size(least.saturating_sub(if self.shape.is_grpc() { PREFIX_BYTES } else { 0 }), self.limit)?;
+        let left = message.length.map_or(usize::MAX, |length| length - message.read);
+        if left == 0 {
+            return Err(Status::invalid_argument("this call takes one message, and more were sent"));
+        }
+        if message.read == SMALL_BYTES + message.room_taken {
+            self.room.take(left.min(STEP_BYTES)).await?;
+            message.room_taken += left.min(STEP_BYTES);
+        }
+        let size = self.received.len().min(left).min(SMALL_BYTES + message.room_taken - message.read);
+        if (message.read + size) / PACE_BYTES > message.read / PACE_BYTES {
+            message.waited = Duration::ZERO;
+        }
+        message.read += size;
+        Ok(Some(self.received.split_to(size)))
+    }
+
+    async fn receive(&mut self) -> Result<Option<Bytes>, Status> {
+        let frame = loop {
+            // A stream may pause for any time between its parts.
+            if self.shape == Shape::GrpcStream && self.message.read == 0
+                || self.shape == Shape::HttpStream && self.room.is_clear()
+            {
+                break self.body.frame().await;
+            }
+            let started = Instant::now();
+            let frame = timeout(LOOK_EVERY, self.body.frame()).await;
+            // Anything longer was a pause of the node's own.
+            self.message.waited += started.elapsed().min(LOOK_EVERY);
+            self.check_pace()?;
+            if let Ok(frame) = frame {
+                break frame;
+            }
+        };
+        let frame = frame.transpose().map_err(|error| Status::from_error(error.into()))?;
+        Ok(frame.and_then(|frame| frame.into_data().ok()))
+    }
+
+    fn check_pace(&self) -> Result<(), Status> {
+        let (time, when) = match self.message.waited {
+            waited if waited >= PACE_TIME => (PACE_TIME, ""),
+            waited if waited >= CONTENDED_TIME && self.room.is_in_the_way() => {
+                (CONTENDED_TIME, " while other requests wait for memory")
+            }
+            _ => return Ok(()),
+        };
+        let pace = ByteSize(PACE_BYTES as u64);
+        Err(Status::deadline_exceeded(format!(
+            "the request arrived too slowly: the limit is {time:?} for each {pace}{when}"
+        )))
+    }
+}
+
+impl Message {
+    fn read_prefix(&mut self, received: &[u8]) {
+        let missing = &mut self.prefix[self.read..];
+        let size = missing.len().min(received.len());
+        missing[..size].copy_from_slice(&received[..size]);
+        if size == missing.len() {
+            let [_, length @ ..] = self.prefix;
+            self.length = Some(PREFIX_BYTES + u32::from_be_bytes(length) as usize);
+        }
+    }
+}
+
+pub(super) fn check_size(bytes: usize, limit: usize) -> Result<(), Status> {
+    if bytes > limit {
+        let limit = ByteSize(limit as u64);
+        return Err(Status::out_of_range(format!(
+            "the request is over the limit of {limit:.0}: it has {bytes} bytes or more"
+        )));
+    }
+    Ok(())
+}
