@@ -10,13 +10,10 @@ use bytesize::ByteSize;
 use tracing_subscriber::EnvFilter;
 
 use super::{DEFAULT_ADDRESS, duration};
-<<<<<<< Updated upstream
-use crate::store::StorageOptions;
-use crate::{secrets, server};
-=======
+use crate::secrets;
 use crate::server::limits::DEFAULT_CONNECTIONS;
 use crate::server::{self, Access, Keys, Tls};
->>>>>>> Stashed changes
+use crate::store::StorageOptions;
 
 /// Whoever starts a node waits for this on standard output, followed by the address.
 pub const READY: &str = "listening on ";
@@ -32,14 +29,10 @@ pub struct Serve {
     /// Where the tables are: a folder, s3://bucket/prefix, az://container/prefix or gs://bucket/prefix
     #[arg(long, default_value = "./pennon-data")]
     store: String,
-<<<<<<< Updated upstream
     /// One of Lance's storage options, such as aws_endpoint=http://127.0.0.1:9000. Can be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     storage_option: Vec<String>,
-    /// The address to serve. Port 0 picks a free one
-=======
     /// The address for gRPC and HTTP. Port 0 picks a free one
->>>>>>> Stashed changes
     #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_ADDRESS, value_parser = address)]
     listen: SocketAddr,
     /// The memory for all tables together, such as 4GiB [default: half of the machine's or the cgroup's]
@@ -83,14 +76,7 @@ impl Serve {
         let default = "warn,pennon=info,lance_io::object_store=error";
         let filter = EnvFilter::try_from_env("PENNON_LOG").unwrap_or_else(|_| default.into());
         let terminal = std::io::stderr().is_terminal();
-<<<<<<< Updated upstream
-        tracing_subscriber::fmt().with_env_filter(filter).with_ansi(terminal).with_writer(|| secrets::Log).init();
-
-        let memory = self.memory.map(|size| size.as_u64() as usize);
-        let storage = StorageOptions::parse(&self.storage_option)?;
-        let options = server::Options { store: self.store, storage, listen: self.listen, memory, grace: self.grace };
-=======
-        let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+        let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| secrets::Log);
         match self.log_format {
             LogFormat::Text => log.with_ansi(terminal).init(),
             LogFormat::Json => log.json().flatten_event(true).init(),
@@ -99,13 +85,13 @@ impl Serve {
         let options = server::Options {
             access: self.access()?,
             store: self.store,
+            storage: StorageOptions::parse(&self.storage_option)?,
             listen: self.listen,
             tls: self.tls_cert.zip(self.tls_key).map(|(certificates, key)| Tls { certificates, key }),
             max_connections: self.max_connections as usize,
             memory: self.memory.map(|size| size.as_u64() as usize),
             grace: self.grace,
         };
->>>>>>> Stashed changes
         // A node serves whether or not anyone reads its output.
         server::serve(options, |address| _ = writeln!(std::io::stdout(), "{READY}{address}")).await
     }
