@@ -77,6 +77,10 @@ impl Maintainer {
         self.running.wait().await;
     }
 
+    pub fn is_stopped(&self) -> bool {
+        self.stopping.is_cancelled()
+    }
+
     /// Why background work is failing, if it is. It is tried again, with growing pauses.
     pub fn last_error(&self) -> Option<Error> {
         self.errors.lock().values().next().cloned()

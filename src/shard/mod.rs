@@ -18,6 +18,7 @@ mod claim;
 mod commit;
 mod flush;
 mod garbage;
+mod health;
 mod layers;
 mod lease;
 mod link;

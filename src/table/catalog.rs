@@ -12,7 +12,7 @@ use parking_lot::RwLock;
 use tokio::sync::Mutex;
 
 use super::definition::{name_of, root_of};
-use super::{Definition, Job, Table};
+use super::{Definition, Job, Table, heal};
 use crate::error::{Error, Result};
 use crate::format::dataset::{Dataset, key_names};
 use crate::maintenance::{self, Adoption, Report};
@@ -26,7 +26,7 @@ pub struct Catalog {
     store: Store,
     settings: Settings,
     runtimes: Runtimes,
-    open: RwLock<HashMap<String, Arc<Table>>>,
+    pub(super) open: RwLock<HashMap<String, Arc<Table>>>,
     /// One is held while a table whose name hashes to it is created, opened or dropped.
     turns: [Mutex<()>; 64],
 }
@@ -60,10 +60,15 @@ impl Catalog {
     }
 
     /// Takes over the named tables, so that their logs are merged even if nobody asks for them.
+    /// From then on, tables that break down are healed.
     pub async fn open_all(self: Arc<Self>, names: Vec<String>) {
+        tokio::spawn(heal::watch(Arc::downgrade(&self)));
         let open = async |name: String| {
             if let Err(error) = self.table(&name).await {
                 tracing::error!("cannot open table '{name}': {error}");
+                if matches!(error, Error::Unavailable(_)) {
+                    tokio::spawn(heal::keep_opening(Arc::downgrade(&self), name));
+                }
             }
         };
         stream::iter(names).for_each_concurrent(TABLES_AT_ONCE, open).await;
@@ -141,7 +146,7 @@ impl Catalog {
     }
 
     /// Runs a change to one table's existence alone, and to its end even if the caller goes away.
-    async fn in_turn<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+    pub(super) async fn in_turn<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
         self: &Arc<Self>,
         name: &str,
         change: impl FnOnce(Arc<Self>, String, Path) -> F,

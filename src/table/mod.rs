@@ -4,6 +4,7 @@
 
 mod catalog;
 mod definition;
+mod heal;
 mod jobs;
 mod read;
 mod write;

@@ -1,0 +1,20 @@
+//! Tells a shard that has broken down from one that another node has taken.
+
+use super::ShardSet;
+use crate::error::{Error, Result};
+
+impl ShardSet {
+    /// Whether a shard has stopped, and none is known to have a successor.
+    pub fn has_broken_down(&self) -> bool {
+        let failures = || self.shards().iter().filter_map(|shard| shard.state.check().err());
+        failures().next().is_some() && !failures().any(|error| matches!(error, Error::Fenced { .. }))
+    }
+
+    /// Asks the store whether any shard has a successor, which one that has stopped would not notice.
+    pub async fn check_for_successors(&self) -> Result<()> {
+        for shard in self.shards() {
+            shard.state.notice(shard.state.manifests.refresh().await)?;
+        }
+        Ok(())
+    }
+}
