@@ -1,20 +1,26 @@
-//! Which threads do which work.
+//! Which threads do which work, and where ids and the time of day come from.
 //!
 //! The runtime that accepts connections also commits writes, and does little else. Long reads run on
 //! their own threads, so they hold up no acknowledgement. Linking, flushing and maintenance
 //! run on threads of lower priority, so reads get the CPU first.
+//!
+//! The engine takes its ids from `new_id`, the time of day from `now`, and intervals from
+//! `tokio::time`, so that `simulate` can replay a run from a seed.
 
+use std::cell::RefCell;
 use std::future::Future;
 use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use futures::FutureExt;
 use parking_lot::Mutex;
-use rand::rngs::StdRng;
+use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
@@ -27,12 +33,16 @@ const SHORTCUT_PENALTY: u32 = 20;
 /// Checking or indexing this much takes about as long as waking another thread twice.
 const INLINE_BYTES: usize = 32 << 10;
 
-/// The threads, and with them the clock, and the randomness that the engine is handed.
+thread_local! {
+    /// What stands in for chance and the time of day within `simulate`.
+    static SIMULATED: RefCell<Option<(SmallRng, DateTime<Utc>)>> = const { RefCell::new(None) };
+}
+
+/// The threads that the engine is handed.
 #[derive(Clone, Debug)]
 pub struct Runtimes {
     pub query: Handle,
     pub background: Handle,
-    random: Arc<Mutex<StdRng>>,
     /// Held by the read that runs on its caller's thread, and says when the next may.
     shortcut: Arc<Mutex<Instant>>,
 }
@@ -60,22 +70,11 @@ impl Runtimes {
 
     /// Runs everything on the caller's runtime, whose clock a test can then control.
     pub fn current() -> Self {
-        Self::seeded(rand::random())
-    }
-
-    /// As `current`, with the same ids in every run.
-    pub fn seeded(seed: [u8; 32]) -> Self {
-        let random = Arc::new(Mutex::new(StdRng::from_seed(seed)));
-        Self {
-            query: Handle::current(),
-            background: Handle::current(),
-            random,
-            shortcut: Arc::new(Instant::now().into()),
-        }
+        Self { query: Handle::current(), background: Handle::current(), shortcut: Arc::new(Instant::now().into()) }
     }
 
     pub fn new_id(&self) -> Uuid {
-        uuid::Builder::from_random_bytes(self.random.lock().random()).into_uuid()
+        new_id()
     }
 
     /// Runs a read. Dropping the future stops it at its next await.
@@ -100,9 +99,30 @@ impl Runtimes {
     }
 }
 
+/// A random id.
+pub fn new_id() -> Uuid {
+    let seeded = SIMULATED.with_borrow_mut(|simulated| simulated.as_mut().map(|(random, _)| random.random()));
+    seeded.map_or_else(Uuid::new_v4, |bytes| uuid::Builder::from_random_bytes(bytes).into_uuid())
+}
+
+/// The time of day, for what is stored or is compared with the store's times. It may jump.
+pub fn now() -> DateTime<Utc> {
+    SIMULATED.with_borrow(|simulated| simulated.as_ref().map_or_else(Utc::now, |(_, now)| *now))
+}
+
+/// Runs one step of a simulation on this thread. Ids follow from `seed`, the time of day is `now`,
+/// and `compute` uses no other thread.
+pub fn simulate(seed: u64, now: DateTime<Utc>, step: impl FnOnce()) {
+    SIMULATED.set(Some((SmallRng::seed_from_u64(seed), now)));
+    step();
+    SIMULATED.set(None);
+}
+
 /// Runs a long computation on a thread of its own, at the priority of the calling runtime.
 pub async fn compute<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await?
+    let work: Box<dyn FnOnce() -> Result<T> + Send> = Box::new(work);
+    let is_simulated = SIMULATED.with_borrow(Option::is_some);
+    if is_simulated { tokio::spawn(async { work() }) } else { tokio::task::spawn_blocking(work) }.await?
 }
 
 /// Runs work on `bytes` of data here if that is quicker than handing it to another thread.

@@ -14,3 +14,5 @@ mod maintenance;
 mod memory;
 
 mod model;
+
+mod simulation;

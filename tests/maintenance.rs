@@ -39,9 +39,7 @@ impl Shared {
 
     /// The base table on its own, in the order of the ids.
     async fn stock_rows(&self) -> Vec<Row> {
-        let mut rows = Row::all_of(&self.stock().await.scan().try_into_batch().await.unwrap());
-        rows.sort_by_key(|row| row.id);
-        rows
+        read_with_stock_lance(&self.stock().await).await
     }
 
     async fn stock_append(&self, rows: &[Row]) {

@@ -2,12 +2,9 @@
 //! a plain map and exhaustive search. `PENNON_SEEDS=100..200` runs other seeds.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use arrow::array::RecordBatchIterator;
-use futures::TryStreamExt;
 use lance::dataset::optimize::compact_files;
-use pennon::runtime::Runtimes;
 use pennon::table::{Definition, Job};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -16,11 +13,6 @@ use rand::{RngExt, SeedableRng};
 use crate::kit::*;
 
 const STEPS: usize = 120;
-/// Few keys and words, so that versions collide. The tokenizer leaves these words as they are.
-const KEYS: i64 = 60;
-const WORDS: [&str; 6] = ["red", "green", "fox", "owl", "run", "sleep"];
-
-type Predicate<'a> = &'a dyn Fn(&Row) -> bool;
 
 struct Model {
     random: StdRng,
@@ -28,23 +20,13 @@ struct Model {
 }
 
 impl Model {
-    fn maybe<T>(&mut self, value: impl FnOnce(&mut StdRng) -> T) -> Option<T> {
-        self.random.random_bool(0.9).then(|| value(&mut self.random))
-    }
-
     fn some_ids(&mut self) -> Vec<i64> {
-        (0..self.random.random_range(1..15)).map(|_| self.random.random_range(0..KEYS)).collect()
+        oracle::some_ids(&mut self.random)
     }
 
     /// Makes up rows, and takes them as written.
     fn upsert(&mut self, ids: Vec<i64>) -> Vec<Row> {
-        let rows = ids.into_iter().map(|id| Row {
-            id,
-            price: self.maybe(|random| random.random_range(0..20)),
-            text: self.maybe(|random| words(random, 6)),
-            vector: self.maybe(point),
-        });
-        let rows: Vec<_> = rows.collect();
+        let rows: Vec<_> = ids.into_iter().map(|id| oracle::random_row(&mut self.random, id)).collect();
         self.rows.extend(rows.iter().map(|row| (row.id, row.clone())));
         rows
     }
@@ -52,71 +34,9 @@ impl Model {
     async fn check(&mut self, docs: &Docs) {
         let all: Vec<Row> = self.rows.values().cloned().collect();
         assert_eq!(docs.scan(None).await, all);
-        assert_eq!(docs.count(None).await, all.len());
-        let mut wanted = self.some_ids();
-        wanted.sort();
-        wanted.dedup();
+        let wanted = oracle::distinct_ids(&mut self.random);
         assert_eq!(docs.get(&wanted).await, Vec::from_iter(wanted.iter().filter_map(|id| self.rows.get(id).cloned())));
-
-        let bound = self.random.random_range(0..20);
-        let filters: [(String, Predicate<'_>); 4] = [
-            ("true".into(), &|_| true),
-            (format!("price < {bound}"), &|row| row.price.is_some_and(|price| price < bound)),
-            (format!("NOT (price = {bound})"), &|row| row.price.is_some_and(|price| price != bound)),
-            (format!("price IS NULL OR id > {bound}"), &|row| row.price.is_none() || row.id > bound),
-        ];
-        let (sql, passes) = filters.choose(&mut self.random).unwrap();
-        let passing: Vec<Row> = all.iter().filter(|row| passes(row)).cloned().collect();
-        assert_eq!(docs.scan(Some(sql)).await, passing, "{sql}");
-        assert_eq!(docs.count(Some(sql)).await, passing.len(), "{sql}");
-        let (filter, limit) = (Some(&sql[..]).filter(|&sql| sql != "true"), self.random.random_range(1..20));
-
-        let [x, y] = point(&mut self.random);
-        let distance = |row: &Row| row.vector.map(|vector| (row.id, (vector[0] - x).powi(2) + (vector[1] - y).powi(2)));
-        assert_best(
-            docs.nearest([x, y], limit, filter).await,
-            passing.iter().filter_map(distance).collect(),
-            limit,
-            1.0,
-        );
-
-        let query: Vec<&str> = WORDS.sample(&mut self.random, 2).copied().collect();
-        let scores = passing.iter().filter_map(|row| Some((row.id, bm25(&query, row, &all)?)));
-        assert_best(docs.matching(&query.join(" "), limit, filter).await, scores.collect(), limit, -1.0);
-    }
-}
-
-fn point(random: &mut StdRng) -> [f32; 2] {
-    [random.random_range(-10.0..10.0), random.random_range(-10.0..10.0)]
-}
-
-fn words(random: &mut StdRng, at_most: usize) -> String {
-    let words: Vec<_> = (0..random.random_range(1..=at_most)).map(|_| *WORDS.choose(random).unwrap()).collect();
-    words.join(" ")
-}
-
-fn bm25(query: &[&str], row: &Row, all: &[Row]) -> Option<f32> {
-    let corpus: Vec<Vec<&str>> = all.iter().filter_map(|row| Some(row.text.as_ref()?.split(' ').collect())).collect();
-    let mean_length = corpus.iter().map(Vec::len).sum::<usize>() as f32 / corpus.len() as f32;
-    let text: Vec<&str> = row.text.as_ref()?.split(' ').collect();
-    let score = |word: &&str| {
-        let holders = corpus.iter().filter(|text| text.contains(word)).count() as f32;
-        let count = text.iter().filter(|found| *found == word).count() as f32;
-        let rarity = (1.0 + (corpus.len() as f32 - holders + 0.5) / (holders + 0.5)).ln();
-        rarity * count * 2.2 / (count + 1.2 * (0.25 + 0.75 * text.len() as f32 / mean_length))
-    };
-    query.iter().any(|word| text.contains(word)).then(|| query.iter().map(score).sum())
-}
-
-/// Each hit has its row's value, and the hits' values are the best there are. `sign` is -1 where more is better.
-fn assert_best(found: Vec<(i64, f32)>, mut exact: BTreeMap<i64, f32>, limit: usize, sign: f32) {
-    let mut best: Vec<f32> = exact.values().copied().collect();
-    best.sort_by(|a, b| (sign * a).total_cmp(&(sign * b)));
-    best.truncate(limit);
-    assert_eq!(found.len(), best.len(), "{found:?} should be {best:?}");
-    for (&(id, value), expected) in found.iter().zip(&best) {
-        let is_close = |other: &f32| (value - other).abs() <= 1e-4 * other.abs();
-        assert!(is_close(expected) && exact.remove(&id).as_ref().is_some_and(is_close), "{found:?} should be {best:?}");
+        oracle::check_reads(&mut self.random, &docs.snapshot().await, &all).await.unwrap();
     }
 }
 
@@ -124,10 +44,7 @@ fn assert_best(found: Vec<(i64, f32)>, mut exact: BTreeMap<i64, f32>, limit: usi
 async fn let_stock_lance_in(model: &mut Model, docs: &Docs, location: &str) {
     docs.run(Job::Compact).await;
     let mut stock = lance::Dataset::open(location).await.unwrap();
-    let batches: Vec<_> = stock.scan().try_into_stream().await.unwrap().try_collect().await.unwrap();
-    let mut read: Vec<Row> = batches.iter().flat_map(Row::all_of).collect();
-    read.sort_by_key(|row| row.id);
-    assert_eq!(read, Vec::from_iter(model.rows.values().cloned()));
+    assert_eq!(read_with_stock_lance(&stock).await, Vec::from_iter(model.rows.values().cloned()));
 
     match model.random.random_range(0..3) {
         0 => {
@@ -154,7 +71,6 @@ async fn run(seed: u64) {
     let location = folder.path().join("docs.lance").display().to_string();
     let mut model = Model { random: StdRng::seed_from_u64(seed), rows: BTreeMap::new() };
     let mut world = World::in_folder(folder.path());
-    world.runtimes = Runtimes::seeded(model.random.random());
     world.settings.memtable_rows = model.random.random_range(5..100);
     world.settings.maintain = seed % 2 == 1;
     let shards = model.random.random_range(1..4);
@@ -206,15 +122,9 @@ async fn run(seed: u64) {
     docs.node.catalog.close().await;
 }
 
-fn seeds() -> Range<u64> {
-    let asked = std::env::var("PENNON_SEEDS").unwrap_or("0..8".into());
-    let (start, end) = asked.split_once("..").expect("PENNON_SEEDS is a range, such as 0..8");
-    start.parse().unwrap()..end.parse().unwrap()
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn every_read_agrees_with_a_plain_map() {
-    for seed in seeds() {
+    for seed in oracle::seeds(0..8) {
         run(seed).await;
     }
 }

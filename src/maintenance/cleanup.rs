@@ -4,11 +4,10 @@
 //! that wrote a listed file has ended by then, so one that no version names is an orphan. A job of
 //! a node that has yet to learn that it is fenced is stopped by the commit that precedes the sweep.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use chrono::Utc;
 use object_store::ObjectMeta;
 
 use super::Progress;
@@ -17,13 +16,14 @@ use super::ledger::{self, Entry, Ledger};
 use crate::error::{Error, Result};
 use crate::format::dataset::layout::{DATA, DELETIONS, INDEXES, KEY_INDEXES, TRANSACTIONS};
 use crate::format::dataset::{Dataset, Edit, Settings, Version, list_versions};
+use crate::runtime;
 
 /// Another program may take this long between writing a file and committing it. It is Lance's own figure.
 const FOREIGN_GRACE: Duration = Duration::from_secs(7 * 24 * 3600);
 /// Reads that began before the last commit get this long to end, so that they do not keep a whole copy of the table.
 const SHORT_READ: Duration = Duration::from_millis(250);
 
-type Listing = HashMap<Entry, Vec<ObjectMeta>>;
+type Listing = BTreeMap<Entry, Vec<ObjectMeta>>;
 
 #[derive(Default)]
 pub(super) struct Cleaner {
@@ -170,7 +170,7 @@ impl Cleaner {
 
 /// An age of zero holds even if the store's clock is ahead of ours.
 fn is_older(object: &ObjectMeta, age: Duration) -> bool {
-    (Utc::now() - object.last_modified).to_std().unwrap_or_default() >= age
+    (runtime::now() - object.last_modified).to_std().unwrap_or_default() >= age
 }
 
 async fn list_files(dataset: &Dataset) -> Result<Listing> {

@@ -17,7 +17,7 @@ const PARALLEL_READS: usize = 8;
 
 /// A file or a folder of files that a manifest names as one: the folder of the table that it lies
 /// directly in, and its name there.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Entry {
     pub kind: String,
     pub name: String,

@@ -135,6 +135,7 @@ pub(super) async fn freeze_when_due(state: Arc<State>, commands: mpsc::Unbounded
         let (number, since) = state.wait(&state.reshaped, candidate).await?;
         let age = state.settings.memtable_age;
         tokio::select! {
+            biased;
             () = tokio::time::sleep_until(since + age.unwrap_or_default()), if age.is_some() => {}
             () = state.store.budget().pressure() => {}
             _ = state.wait(&state.reshaped, || (state.layers.load().active().number > number).then_some(())) => continue,

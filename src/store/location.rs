@@ -12,6 +12,7 @@ use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt};
 use url::Url;
 
+use super::folders::LocalFolders;
 use super::options::GOOGLE_TOKEN;
 use super::{Created, Shared, StorageOptions, Store, aws};
 use crate::budget::Budget;
@@ -34,7 +35,7 @@ impl Store {
         };
         let objects = bucket(&url, options).await.map_err(|error| refused(location, error))?;
         let (location, _hidden) = (location.to_owned(), hidden);
-        let store = Self(Arc::new(Shared { objects, folder: None, location, budget, _hidden }));
+        let store = Self(Arc::new(Shared { objects, folder: None, folders: None, location, budget, _hidden }));
         store.check_conditional_puts().await?;
         Ok(store)
     }
@@ -54,7 +55,15 @@ impl Store {
         }
         let objects = Arc::new(LocalFileSystem::new_with_prefix(&folder)?.with_fsync(true));
         let location = folder.display().to_string();
-        Ok(Self(Arc::new(Shared { objects, folder: Some(folder), location, budget, _hidden: Hidden::default() })))
+        let folders = Some(Arc::new(LocalFolders(folder.clone())) as _);
+        Ok(Self(Arc::new(Shared {
+            objects,
+            folder: Some(folder),
+            folders,
+            location,
+            budget,
+            _hidden: Hidden::default(),
+        })))
     }
 
     /// Some stores, and some proxies, answer a create-only put by overwriting.

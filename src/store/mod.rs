@@ -3,6 +3,7 @@
 //! A put that returns is durable. Agreement between writers rests on create-only puts alone.
 
 mod aws;
+mod folders;
 mod location;
 mod options;
 
@@ -15,6 +16,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
 
+pub use self::folders::Folders;
 pub use self::options::StorageOptions;
 use crate::budget::{Budget, Cache};
 use crate::error::{Error, Result};
@@ -30,6 +32,7 @@ pub struct Store(Arc<Shared>);
 struct Shared {
     objects: Arc<dyn ObjectStore>,
     folder: Option<PathBuf>,
+    folders: Option<Arc<dyn Folders>>,
     location: String,
     budget: Budget,
     _hidden: Hidden,
@@ -45,12 +48,18 @@ pub enum Created {
 impl Store {
     pub fn new(objects: Arc<dyn ObjectStore>, budget: Budget) -> Self {
         let location = objects.to_string();
-        Self(Arc::new(Shared { objects, folder: None, location, budget, _hidden: Hidden::default() }))
+        Self(Arc::new(Shared { objects, folder: None, folders: None, location, budget, _hidden: Hidden::default() }))
     }
 
     /// The folder or URL, which holds no secret.
     pub fn location(&self) -> &str {
         &self.0.location
+    }
+
+    /// Makes a new store one whose names show before they are durable.
+    pub fn with_folders(mut self, folders: Arc<dyn Folders>) -> Self {
+        Arc::get_mut(&mut self.0).expect("the store is new").folders = Some(folders);
+        self
     }
 
     pub fn objects(&self) -> &Arc<dyn ObjectStore> {
@@ -124,12 +133,10 @@ impl Store {
         }
     }
 
-    /// On a local disk, a put that failed after its file had appeared did so in syncing the folder.
-    async fn sync_name(&self, path: &Path) -> Result<()> {
-        let Some(mut folder) = self.local_path(path) else { return Ok(()) };
-        folder.pop();
-        let synced = async { tokio::fs::File::open(&folder).await?.sync_all().await }.await;
-        synced.map_err(|error| Error::Unavailable(format!("cannot sync {}: {error}", folder.display())))
+    /// Makes an object that has been seen durable. In a folder, its writer may have died or failed before it did.
+    pub async fn sync_name(&self, path: &Path) -> Result<()> {
+        let Some(folders) = &self.0.folders else { return Ok(()) };
+        folders.sync(&path.parent().unwrap_or_default()).await
     }
 
     /// Every object under `prefix`, at any depth, in no particular order.

@@ -58,6 +58,7 @@ impl Table {
     async fn flush(&self, progress: &Progress) -> Result<()> {
         progress.stage("flushing");
         let flushes = tokio::select! {
+            biased;
             flushes = try_join_all(self.shards.shards().iter().map(|shard| shard.flush())) => flushes?,
             error = self.stuck_merge() => return Err(error),
         };

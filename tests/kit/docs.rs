@@ -4,21 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::{Array, ArrayRef, AsArray, FixedSizeListArray, Int64Array, RecordBatch, StringArray};
-use arrow::compute::concat_batches;
 use arrow::datatypes::{Float32Type, Int64Type};
-use futures::TryStreamExt;
 use pennon::error::Result;
 use pennon::format::wal::Origin;
 use pennon::maintenance::Report;
-use pennon::query::filter::Filter;
-use pennon::query::text::TextQuery;
-use pennon::query::vector::VectorQuery;
-use pennon::query::{self, Rows, Search};
 use pennon::schema::{IndexKind, Metric, TextOptions};
 use pennon::shard::{Sequence, Shard, ShardStatus};
 use pennon::table::{Change, Definition, Job, Pending, Table};
 
-use super::Node;
+use super::{Node, Snapshot, get};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -87,12 +81,8 @@ pub fn definition() -> Definition {
     }
 }
 
-fn keys(ids: &[i64]) -> RecordBatch {
+pub fn keys(ids: &[i64]) -> RecordBatch {
     RecordBatch::try_from_iter([("id", Arc::new(Int64Array::from(ids.to_vec())) as ArrayRef)]).unwrap()
-}
-
-async fn collect(rows: Rows) -> Result<RecordBatch> {
-    Ok(concat_batches(&rows.schema, &rows.batches.try_collect::<Vec<_>>().await?)?)
 }
 
 /// Methods that return no `Result` fail the test on an error.
@@ -124,20 +114,20 @@ impl Docs {
     }
 
     pub async fn try_get(&self, ids: &[i64]) -> Result<Vec<Row>> {
-        Ok(Row::all_of(&collect(self.table.get(&keys(ids), self.table.columns(None)?).await?).await?))
+        get(&self.table, ids).await
     }
 
     pub async fn get(&self, ids: &[i64]) -> Vec<Row> {
         self.try_get(ids).await.unwrap()
     }
 
+    pub async fn snapshot(&self) -> Snapshot {
+        Snapshot::of(&self.table).await.unwrap()
+    }
+
     /// In the order of their ids.
     pub async fn scan(&self, filter: Option<&str>) -> Vec<Row> {
-        let (view, columns) = (self.table.view().await.unwrap(), self.table.columns(None).unwrap());
-        let scan = query::scan(view, self.filter(filter), columns, None, Arc::default()).await.unwrap();
-        let mut rows = Row::all_of(&collect(scan).await.unwrap());
-        rows.sort_by_key(|row| row.id);
-        rows
+        self.snapshot().await.scan(filter).await.unwrap()
     }
 
     pub async fn ids_where(&self, filter: &str) -> Vec<i64> {
@@ -145,36 +135,17 @@ impl Docs {
     }
 
     pub async fn count(&self, filter: Option<&str>) -> usize {
-        query::count(self.table.view().await.unwrap(), self.filter(filter), Arc::default()).await.unwrap()
+        self.snapshot().await.count(filter).await.unwrap()
     }
 
     /// Ids and distances.
     pub async fn nearest(&self, vector: [f32; 2], limit: usize, filter: Option<&str>) -> Vec<(i64, f32)> {
-        self.search(Some(VectorQuery { values: vector.into(), ..Default::default() }), None, limit, filter).await
+        self.snapshot().await.nearest(vector, limit, filter).await.unwrap()
     }
 
     /// Ids and scores.
     pub async fn matching(&self, words: &str, limit: usize, filter: Option<&str>) -> Vec<(i64, f32)> {
-        self.search(None, Some(TextQuery { query: words.into(), ..Default::default() }), limit, filter).await
-    }
-
-    async fn search(
-        &self,
-        vector: Option<VectorQuery>,
-        text: Option<TextQuery>,
-        limit: usize,
-        filter: Option<&str>,
-    ) -> Vec<(i64, f32)> {
-        let columns = self.table.schema().key().to_vec();
-        let search = Search { vector, text, filter: self.filter(filter), columns, limit, offset: 0 };
-        let found = query::search(self.table.view().await.unwrap(), search, Arc::default()).await.unwrap();
-        let found = collect(found).await.unwrap();
-        let values = found.column(1).as_primitive::<Float32Type>().values().iter().copied();
-        found.column(0).as_primitive::<Int64Type>().values().iter().copied().zip(values).collect()
-    }
-
-    fn filter(&self, sql: Option<&str>) -> Option<Filter> {
-        sql.map(|sql| Filter::parse(self.table.schema(), sql, None).unwrap())
+        self.snapshot().await.matching(words, limit, filter).await.unwrap()
     }
 
     pub async fn run(&self, job: Job) -> Report {

@@ -2,6 +2,9 @@
 
 mod docs;
 mod faults;
+pub mod model;
+pub mod oracle;
+mod reads;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,8 +21,9 @@ use pennon::shard::Settings;
 use pennon::store::Store;
 use pennon::table::{Catalog, Definition};
 
-pub use self::docs::{Docs, Row, definition, ids, row, rows};
+pub use self::docs::{Docs, Row, definition, ids, keys, row, rows};
 pub use self::faults::{Fault, Faults, Op, Rule};
+pub use self::reads::{Snapshot, get, read_with_stock_lance};
 
 /// Parts of paths, for fault rules and listings.
 pub const WAL: &str = "/wal/";

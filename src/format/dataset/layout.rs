@@ -8,6 +8,7 @@ use object_store::path::Path;
 use uuid::Uuid;
 
 use crate::format::index::{IndexTarget, WrittenIndex};
+use crate::runtime;
 use crate::schema::{FieldId, IndexSpec, TableSchema};
 use crate::store::Store;
 
@@ -30,7 +31,7 @@ pub(super) fn mem_wal_root(root: &Path, dir_id: &str) -> Path {
 /// A new name for a base table's data file. It records the shard that owns all its keys, if one does.
 pub fn new_data_file(shard: Option<Uuid>) -> String {
     let shard = shard.map(|shard| format!(".{}", shard.simple())).unwrap_or_default();
-    format!("{}{shard}{DATA_SUFFIX}", Uuid::new_v4().simple())
+    format!("{}{shard}{DATA_SUFFIX}", runtime::new_id().simple())
 }
 
 /// The shard that owns every key of a base fragment, if one is known to.
@@ -58,7 +59,7 @@ pub fn index_folder(root: &Path, id: Uuid) -> Path {
 }
 
 pub fn new_index_id() -> Uuid {
-    let mut id = Uuid::new_v4().into_bytes();
+    let mut id = runtime::new_id().into_bytes();
     id[12..].copy_from_slice(&MARK);
     Uuid::from_bytes(id)
 }
@@ -111,7 +112,7 @@ impl NewIndex {
             fragment_bitmap: Some(fragments.into_iter().collect()),
             index_details: Some(written.details.into()),
             index_version: written.version,
-            created_at: Some(chrono::Utc::now()),
+            created_at: Some(runtime::now()),
             base_id: None,
             files: Some(written.files),
         }

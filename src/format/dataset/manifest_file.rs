@@ -18,6 +18,7 @@ use object_store::path::Path;
 use prost::Message;
 
 use crate::error::{Error, Result};
+use crate::runtime;
 
 const SEAL: &[u8; 8] = b"PENNON\0\x01";
 const HEADER_BYTES: usize = SEAL.len() + 4;
@@ -35,7 +36,7 @@ impl ManifestFile {
     pub fn encode(mut manifest: Manifest, indexes: Vec<IndexMetadata>, operation: pb::transaction::Operation) -> Self {
         let transaction = pb::Transaction {
             read_version: manifest.version - 1,
-            uuid: uuid::Uuid::new_v4().to_string(),
+            uuid: runtime::new_id().to_string(),
             operation: Some(operation),
             ..Default::default()
         };
@@ -43,7 +44,7 @@ impl ManifestFile {
         let mut bytes = [SEAL.as_slice(), &[0; 4]].concat();
         manifest.index_section = Some(append(&mut bytes, &section));
         manifest.transaction_section = Some(append(&mut bytes, &transaction));
-        manifest.set_timestamp(chrono::Utc::now().timestamp_nanos_opt().unwrap_or_default() as u128);
+        manifest.set_timestamp(runtime::now().timestamp_nanos_opt().unwrap_or_default() as u128);
         manifest.writer_version = Some(WriterVersion {
             library: "pennon".into(),
             version: env!("CARGO_PKG_VERSION").into(),

@@ -9,6 +9,7 @@ use prost::Message;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 use uuid::Uuid;
 
+use crate::runtime;
 use crate::schema::FieldId;
 
 /// The most buckets that Lance allows.
@@ -64,7 +65,7 @@ impl MemWal {
     pub fn entry(&self, version: u64) -> IndexMetadata {
         let value = [self.details.encode_to_vec(), self.added.encode_to_vec(), self.unknown.clone()].concat();
         IndexMetadata {
-            uuid: Uuid::new_v4(),
+            uuid: runtime::new_id(),
             fields: Vec::new(),
             covering_fields: Vec::new(),
             name: MEM_WAL_INDEX_NAME.into(),
@@ -72,7 +73,7 @@ impl MemWal {
             fragment_bitmap: None,
             index_details: Some(Arc::new(prost_types::Any { type_url: DETAILS_TYPE.into(), value })),
             index_version: 0,
-            created_at: Some(chrono::Utc::now()),
+            created_at: Some(runtime::now()),
             base_id: None,
             files: None,
         }

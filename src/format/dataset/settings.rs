@@ -9,6 +9,7 @@ use lance_core::datatypes::{Field, Schema};
 use serde::{Deserialize, Serialize};
 
 use super::MAX_SHARDS;
+use crate::runtime;
 use crate::schema::{FieldId, IndexSpec, TableSchema};
 
 pub(super) const CONFIG_KEY: &str = "pennon.table";
@@ -88,7 +89,7 @@ pub struct Settings {
 impl Settings {
     pub fn new(schema: &TableSchema, shards: u32) -> Self {
         Self {
-            incarnation: uuid::Uuid::new_v4().to_string(),
+            incarnation: runtime::new_id().to_string(),
             state: State::Served,
             adopted: false,
             key: key_names(schema),

@@ -7,10 +7,10 @@ use arrow::array::{Array, ArrayRef, AsArray, FixedSizeListArray, RecordBatch, ma
 use lance_core::datatypes::Schema;
 use lance_table::format::{DataFile, Fragment};
 use object_store::path::Path;
-use uuid::Uuid;
 
 use super::{FileVersion, FileWriter, data_path};
 use crate::error::Result;
+use crate::runtime;
 use crate::store::Store;
 
 pub struct FragmentWriter {
@@ -22,7 +22,7 @@ pub struct FragmentWriter {
 impl FragmentWriter {
     /// Starts a new data file in the dataset at `root`. `schema` has the dataset's field ids.
     pub async fn create(store: &Store, root: &Path, schema: &Schema, version: FileVersion) -> Result<Self> {
-        Self::named(store, root, format!("{}.lance", Uuid::new_v4().simple()), schema, version).await
+        Self::named(store, root, format!("{}.lance", runtime::new_id().simple()), schema, version).await
     }
 
     /// Like `create`, under a file name that has never been used.

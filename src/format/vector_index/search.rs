@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::layout::{Coding, Layout};
 use super::load::Part;
@@ -12,6 +12,7 @@ use crate::format::index::StoredIndex;
 use crate::index::RowSet;
 use crate::index::vector::{Method, Query, Shortlist};
 use crate::schema::Metric;
+use tokio::time::Instant;
 
 /// How long a search keeps its thread before it lets others have a turn.
 const TURN: Duration = Duration::from_millis(1);

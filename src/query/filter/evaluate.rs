@@ -113,7 +113,8 @@ impl Evaluation<'_> {
         let mut columns = Vec::new();
         plan.add_columns(&mut columns);
         let mut chunks = self.segment.clone().scan(within.clone(), columns.clone());
-        let (mut marks, mut read, mut passed, mut slice_start) = (Marks::new(&within), 0, 0, start);
+        let (mut marks, mut read, mut passed, mut slice_start) =
+            (Marks::new(&within), 0, 0, tokio::time::Instant::now());
         while passed < enough
             && let Some(chunk) = chunks.try_next().await?
         {
@@ -123,7 +124,7 @@ impl Evaluation<'_> {
             (read, passed) = (read + passes.len(), passed + passes.count_set_bits());
             if slice_start.elapsed() > TIME_SLICE {
                 tokio::task::yield_now().await;
-                slice_start = Instant::now();
+                slice_start = tokio::time::Instant::now();
             }
         }
         self.trace.record(self.segment.name(), "filter", "", (read, passed), start);
