@@ -52,9 +52,11 @@ impl VectorPart {
         Ok((parts, rest))
     }
 
-    /// Whether its scores have errors of no known size, and so do not compare with those of other parts.
-    pub fn is_rough(&self) -> bool {
-        matches!(&self.index, Index::Stored(stored) if stored.is_rough())
+    pub fn stored(&self) -> Option<&StoredVectors> {
+        match &self.index {
+            Index::Live(_) => None,
+            Index::Stored(stored) => Some(stored),
+        }
     }
 
     pub async fn search(&self, shortlist: &mut Shortlist<'_>) -> Result<Method> {

@@ -22,6 +22,7 @@ const PARTITION_ROWS: usize = 100_000;
 /// Stock Lance probes only so many partitions by default, so they grow instead, while memory allows.
 const PREFERRED_MOST_PARTITIONS: usize = 64;
 const SAMPLE_PER_PARTITION: usize = 512;
+const TRAINING_ROUNDS: usize = 11;
 
 pub async fn build(target: &IndexTarget, source: &dyn ColumnSource) -> Result<WrittenIndex> {
     let IndexKind::Vector(metric) = target.spec.kind else { return Err(Error::internal("not a vector index")) };
@@ -74,7 +75,7 @@ async fn train(
     while let Some(chunk) = chunks.try_next().await? {
         encode(metric, &chunk, &mut sample);
     }
-    compute(move || Ok(Centroids::train(&sample, partitions))).await
+    compute(move || Ok(Centroids::train(&sample, partitions, TRAINING_ROUNDS))).await
 }
 
 async fn sort(

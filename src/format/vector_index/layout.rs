@@ -24,11 +24,12 @@ pub use lance_index::{
     INDEX_AUXILIARY_FILE_NAME as VECTOR_FILE, INDEX_FILE_NAME as GRAPH_FILE, INDEX_METADATA_SCHEMA_KEY as INDEX_KEY,
 };
 
+use super::sketch::SKETCHES_KEY;
 use crate::budget::Cached;
 use crate::error::{Error, Result};
 use crate::format::file::FileReader;
 use crate::format::index::StoredIndex;
-use crate::index::vector::{Centroids, Codebook};
+use crate::index::vector::{Centroids, Codebook, MAX_DIMENSIONS};
 use crate::schema::Metric;
 
 /// Row for row with the vector file: a code, and the offset and step that its bytes count in.
@@ -73,6 +74,8 @@ pub struct Layout {
     /// One for each partition.
     pub centroids: Centroids,
     pub partitions: Vec<Partition>,
+    /// The graph file's global buffer with each partition's sketch, or nothing.
+    pub sketches: Vec<u32>,
 }
 
 struct Opened(Option<Arc<Layout>>);
@@ -109,10 +112,11 @@ impl Layout {
         let centroids =
             centroids.ok_or_else(|| Error::damaged(graphs.path(), format!("it lacks {count} centroids")))?;
         let dimensions = centroids.value_length() as usize;
-        let described_graphs: Vec<String> = match graphs.schema().metadata.get(HNSW_KEY) {
-            Some(json) => parse(&graphs, json)?,
-            None => Vec::new(),
-        };
+        let described_graphs: Vec<String> = list(&graphs, HNSW_KEY)?;
+        let sketches = list(&graphs, SKETCHES_KEY)?;
+        if !sketches.is_empty() && (sketches.len() != count || dimensions > MAX_DIMENSIONS) {
+            return Err(Error::damaged(graphs.path(), "its sketches do not fit its partitions"));
+        }
         let partition = |at: usize| {
             let rows = row_range(&vectors, &vector_ivf, at)?;
             let graph = described_graphs.get(at).filter(|_| !rows.is_empty());
@@ -126,6 +130,7 @@ impl Layout {
             coding: read_coding(&graphs, &vectors, &described.index_type, dimensions).await?,
             centroids: Centroids::new(floats(&graphs, centroids)?, dimensions),
             partitions: (0..count).map(partition).collect::<Result<_>>()?,
+            sketches,
         }))
     }
 }
@@ -198,6 +203,11 @@ fn floats(file: &FileReader, vectors: &FixedSizeListArray) -> Result<Vec<f32>> {
 
 fn metadata<'a>(file: &'a FileReader, key: &str) -> Result<&'a String> {
     file.schema().metadata.get(key).ok_or_else(|| Error::damaged(file.path(), format!("its metadata lacks '{key}'")))
+}
+
+/// A JSON list in the metadata, which is empty if it is not there.
+fn list<T: DeserializeOwned>(file: &FileReader, key: &str) -> Result<Vec<T>> {
+    file.schema().metadata.get(key).map_or(Ok(Vec::new()), |json| parse(file, json))
 }
 
 fn parse<T: DeserializeOwned>(file: &FileReader, json: &str) -> Result<T> {

@@ -88,8 +88,16 @@ impl Part {
 /// The graph of the partition that has these rows, without its codes.
 pub async fn outline(index: &StoredIndex, layout: &Layout, rows: Range<u64>, graph: &GraphRows) -> Result<Outline> {
     let reader = Reader { index, layout, rows };
-    let (rows, edges) = futures::try_join!(reader.row_ids(), reader.edges(graph))?;
+    let (rows, edges) = futures::try_join!(row_ids(index, reader.rows.clone()), reader.edges(graph))?;
     Outline::new(layout.dimensions, rows, edges, graph.entry).map_err(|reason| Error::damaged(&index.folder, reason))
+}
+
+/// The table's row for each of these rows of the vector file.
+pub async fn row_ids(index: &StoredIndex, rows: Range<u64>) -> Result<Vec<RowId>> {
+    let file = FileReader::open(&index.store, &index.folder.clone().join(VECTOR_FILE)).await?;
+    let batch = file.read(rows, &[ROW_ID]).await?;
+    let rows = values::<UInt64Type>(batch.column(0)).map_err(|reason| Error::damaged(file.path(), reason))?;
+    Ok(rows.iter().map(|&row| RowId(row)).collect())
 }
 
 struct Reader<'a> {
@@ -124,13 +132,6 @@ impl Reader<'_> {
         Ok(())
     }
 
-    async fn row_ids(&self) -> Result<Vec<RowId>> {
-        let file = self.open(VECTOR_FILE).await?;
-        let batch = file.read(self.rows.clone(), &[ROW_ID]).await?;
-        let rows = values::<UInt64Type>(batch.column(0)).map_err(|reason| Error::damaged(file.path(), reason))?;
-        Ok(rows.iter().map(|&row| RowId(row)).collect())
-    }
-
     async fn codes(&self) -> Result<Codes> {
         let Layout { metric, dimensions, ref coding, .. } = *self.layout;
         let (name, columns) = match coding {
@@ -138,7 +139,7 @@ impl Reader<'_> {
             Coding::Floats => (VECTOR_FILE, &[FLAT_COLUMN][..]),
             _ => (VECTOR_FILE, &[SQ_COLUMN][..]),
         };
-        let (rows, mut codes) = (self.row_ids().await?, Codes::new(dimensions, self.count()));
+        let (rows, mut codes) = (row_ids(self.index, self.rows.clone()).await?, Codes::new(dimensions, self.count()));
         let push_batch = |batch: &RecordBatch| {
             let rows = &rows[codes.count()..][..batch.num_rows()];
             match *coding {
@@ -192,7 +193,7 @@ impl Reader<'_> {
             Metric::Dot => vec![0.0; self.layout.dimensions],
             _ => self.layout.centroids.get(partition).to_vec(),
         };
-        Ok(ProductCodes::new(codebook, self.row_ids().await?, bytes, origin))
+        Ok(ProductCodes::new(codebook, row_ids(self.index, self.rows.clone()).await?, bytes, origin))
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! `auxiliary.idx` holds each partition's row ids and codes, and `index.idx` its graph and the centroids.
 //! Lance's codes share one range. Where that would blur them, Pennon adds `codes.idx`, which stock Lance
-//! ignores and in which every code keeps its own range.
+//! ignores and in which every code keeps its own range. Otherwise it adds a 1-bit sketch of each partition.
 
 mod build;
 mod layout;
@@ -10,7 +10,9 @@ mod load;
 mod on_disk;
 mod range;
 mod search;
+mod sketch;
 mod spill;
+mod sweep;
 mod writer;
 
 #[cfg(test)]
@@ -27,6 +29,7 @@ use object_store::ObjectStoreExt;
 
 pub use build::build;
 pub use search::StoredVectors;
+pub use sweep::{Swept, sweep};
 
 use super::file::{FileReader, FileWriter};
 use super::index::{IndexTarget, StoredIndex, WrittenIndex};

@@ -33,6 +33,10 @@ impl Ranges {
         }
     }
 
+    pub fn count(&self) -> usize {
+        self.seen
+    }
+
     /// The range for Lance's codes, and whether it is too coarse for Pennon to search by.
     pub fn choose(self) -> (Range<f64>, bool) {
         let quantile = |mut values: Vec<f64>, share: f64| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::layout::{Coding, Layout};
-use super::load::Part;
+use super::load::{Part, bytes_per_node};
 use super::on_disk::OnDisk;
 use crate::error::Result;
 use crate::format::index::StoredIndex;
@@ -16,10 +16,12 @@ use tokio::time::Instant;
 
 /// How long a search keeps its thread before it lets others have a turn.
 const TURN: Duration = Duration::from_millis(1);
+/// Past this many rows in all, a sweep and its reads of a local disk take less time than walking every graph.
+const MOST_ROWS_WALKED: usize = 300_000;
 
 pub struct StoredVectors {
-    index: Arc<StoredIndex>,
-    layout: Arc<Layout>,
+    pub(super) index: Arc<StoredIndex>,
+    pub(super) layout: Arc<Layout>,
 }
 
 impl StoredVectors {
@@ -43,6 +45,15 @@ impl StoredVectors {
     /// Whether its scores have errors of no known size, and so do not compare with those of other indexes.
     pub fn is_rough(&self) -> bool {
         matches!(self.layout.coding, Coding::Product { .. })
+    }
+
+    /// Whether a search of stored indexes with `rows` in all had better sweep this one's sketches than walk its graphs.
+    /// A sweep leaves several times more vectors to read, each a request if the store is remote.
+    pub fn is_swept(&self, rows: usize) -> bool {
+        let store = &self.index.store;
+        let graphs_fit = rows * bytes_per_node(self.layout.dimensions) <= store.budget().limit() / 2;
+        let is_local = || store.local_path(&self.index.folder).is_some();
+        !self.layout.sketches.is_empty() && (!graphs_fit || (rows > MOST_ROWS_WALKED && is_local()))
     }
 
     /// Offers the nearest of `allowed`, which are in fragments that the index covers, to the shortlist.
@@ -103,7 +114,7 @@ impl StoredVectors {
     }
 }
 
-async fn give_way(turn: &mut Instant) {
+pub(super) async fn give_way(turn: &mut Instant) {
     if turn.elapsed() > TURN {
         tokio::task::yield_now().await;
         *turn = Instant::now();

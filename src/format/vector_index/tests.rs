@@ -13,7 +13,7 @@ use crate::budget::Budget;
 use crate::format::index::{ColumnChunk, ColumnSource};
 use crate::index::RowSet;
 use crate::index::vector::testing::*;
-use crate::index::vector::{Effort, LiveVectors, Method, Query, Shortlist};
+use crate::index::vector::{Effort, LiveVectors, Method, Query, Shortlist, Sketch};
 use crate::schema::{IndexKind, IndexSpec};
 use crate::store::Store;
 
@@ -146,6 +146,25 @@ async fn a_build_larger_than_memory_is_partitioned_and_holds_every_row() {
     rows.sort_unstable();
     assert!(rows.into_iter().eq((0..6000).map(|at| address(at).0)));
     assert_recall(&index, &vectors, address).await;
+}
+
+#[tokio::test]
+async fn a_sweep_loads_only_the_sketches_of_the_nearer_partitions() {
+    let mut vectors = clustered_vectors(3, 12_010, 64);
+    let (queries, source) = (vectors.split_off(12_000), Source(column(&vectors)));
+    let target = target(Metric::L2, &source.0, 1 << 20);
+    let written = build(&target, &source).await.unwrap();
+    let (index, allowed) = (reopened(&target, written, 200_000), (0..12_000).map(address).collect());
+    for (at, values) in queries.iter().enumerate() {
+        let query = Query::new(Metric::L2, values).unwrap();
+        let stored = StoredVectors::open(&index, &query).await.unwrap().unwrap();
+        let (found, _) = sweep(&[(&stored, 0, &allowed)], &query, Effort::new(10, Some(24))).await.unwrap();
+        let is_found = |row: &u32| found.iter().any(|candidate| candidate.row == address(*row));
+        assert!(exhaustive(Metric::L2, &vectors, values, 10, |_| true).into_iter().filter(is_found).count() >= 9);
+        let partitions = stored.layout.partitions.len() as u64;
+        let loaded = (0..partitions).filter_map(|part| index.store.cache().get::<Sketch>(&index.folder, part)).count();
+        assert!(at > 0 || (1..partitions / 2).contains(&(loaded as u64)), "{loaded} of {partitions}");
+    }
 }
 
 #[tokio::test]

@@ -28,10 +28,11 @@ use super::layout::{
 };
 use super::load::GRAPH_COLUMNS;
 use super::range::{Ranges, convert};
+use super::sketch::{self, SKETCHES_KEY};
 use crate::error::{Error, Result};
 use crate::format::file::{FileVersion, FileWriter};
 use crate::format::index::{IndexTarget, WrittenIndex};
-use crate::index::vector::{Codes, EDGES_CHOSEN, LEVELS, LINK_WIDTH, Packed, dimensions_of};
+use crate::index::vector::{Cells, Codes, EDGES_CHOSEN, LEVELS, LINK_WIDTH, Packed, dimensions_of};
 use crate::runtime::compute;
 use crate::schema::Metric;
 
@@ -56,10 +57,13 @@ pub struct IndexWriter<'a> {
     centroids: Vec<f32>,
     /// The JSON for each partition's graph.
     described_graphs: Vec<String>,
+    /// The buffer with each partition's sketch, if the index has them.
+    sketches: Option<Vec<u32>>,
 }
 
 impl<'a> IndexWriter<'a> {
     pub async fn create(target: &'a IndexTarget, metric: Metric, ranges: Ranges) -> Result<Self> {
+        let is_large = sketch::is_worthwhile(ranges.count(), dimensions(target));
         let (range, is_coarse) = ranges.choose();
         let nothing = Packed::new(Codes::new(dimensions(target), 0), None).map_err(Error::internal)?;
         let own_codes = own_code_batch(&nothing.codes, 0..0)?;
@@ -74,6 +78,8 @@ impl<'a> IndexWriter<'a> {
             graph_rows: IvfModel::empty(),
             centroids: Vec::new(),
             described_graphs: Vec::new(),
+            // A sketch counts all its rows in one unit too.
+            sketches: (is_large && !is_coarse).then(Vec::new),
         })
     }
 
@@ -100,6 +106,12 @@ impl<'a> IndexWriter<'a> {
                 self.graphs.write(&compute(move || graph_batch(&packed, metric, level, nodes)).await?).await?;
             }
             level_offsets.push(level_offsets[level] + nodes.len() as u32);
+        }
+
+        if let Some(sketches) = &mut self.sketches {
+            let packed = packed.clone();
+            let bytes = compute(move || Ok(sketch::encode(Cells::build(metric, &packed.codes)))).await?;
+            sketches.push(self.graphs.add_global_buffer(bytes).await?);
         }
 
         self.centroids.extend_from_slice(centroid);
@@ -130,6 +142,9 @@ impl<'a> IndexWriter<'a> {
         self.vectors.add_metadata(SQ_METADATA_KEY, coding);
         self.graphs.add_metadata(INDEX_KEY, json!({"type": "IVF_HNSW_SQ", "distance_type": metric}).to_string());
         self.graphs.add_metadata(HNSW_KEY, json!(self.described_graphs).to_string());
+        if let Some(sketches) = &self.sketches {
+            self.graphs.add_metadata(SKETCHES_KEY, json!(sketches).to_string());
+        }
         if self.own_codes.is_some() {
             self.graphs.add_metadata(OWN_CODES_KEY, OWN_CODES_FILE.into());
         }

@@ -250,6 +250,21 @@ impl<'a> Probe<'a> {
         rank[0]
     }
 
+    /// The least that the exact score can be, given the score from the codes.
+    pub fn floor(&self, other: &Header, score: f64) -> f64 {
+        /// How many standard deviations a score from codes is taken to be off by, at most.
+        const DEVIATIONS: f64 = 5.0;
+        let (ours, theirs) = (self.code.header.noise(), other.noise());
+        if self.measure == Measure::Dot {
+            let variance = self.squared_length * theirs + other.squared_length(self.dimensions).abs() * ours;
+            return score - DEVIATIONS * variance.sqrt();
+        }
+        // Rounding lengthens a difference by its noise in every dimension, and moves it by that of one.
+        let noise = ours + theirs;
+        let length = (score - 2.0 * self.dimensions * noise).max(0.0).sqrt() - DEVIATIONS * noise.sqrt();
+        length.max(0.0).powi(2)
+    }
+
     /// Turns the dot products of bytes into ranks. It works in `f64`, because the terms cancel when vectors
     /// lie close together and far from the origin.
     #[inline(always)]

@@ -9,8 +9,6 @@ use super::query::Query;
 use crate::index::RowId;
 use crate::schema::Metric;
 
-const ROUNDS: usize = 12;
-
 pub struct Centroids {
     values: Vec<f32>,
     codes: Codes,
@@ -30,14 +28,17 @@ impl Centroids {
 
     /// Lloyd's k-means, from random members of `sample`. Gives `count` centroids unless the sample is
     /// smaller, and at least one.
-    pub fn train(sample: &Codes, count: usize) -> Self {
+    pub fn train(sample: &Codes, count: usize, rounds: usize) -> Self {
         let (dimensions, count) = (sample.dimensions(), count.min(sample.count()));
         let mut members = vec![None; sample.count()];
         let seeds = rand::seq::index::sample(&mut SmallRng::seed_from_u64(0), sample.count(), count);
         seeds.iter().enumerate().for_each(|(centroid, seed)| members[seed] = Some(centroid));
 
         let mut centroids = Self::new(vec![0.0; count.max(1) * dimensions], dimensions);
-        for _ in 0..ROUNDS {
+        for round in 0..=rounds {
+            if round > 0 {
+                members = centroids.assign(sample).into_iter().map(Some).collect();
+            }
             let (mut sums, mut sizes) = (vec![0.0; centroids.values.len()], vec![0u32; count]);
             for (code, centroid) in sample.iter().zip(&members).filter_map(|(code, member)| Some((code, (*member)?))) {
                 let (offset, step) = (f64::from(code.header.offset), f64::from(code.header.step));
@@ -53,9 +54,12 @@ impl Centroids {
                 }
             }
             centroids = Self::new(values, dimensions);
-            members = centroids.assign(sample).into_iter().map(Some).collect();
         }
         centroids
+    }
+
+    pub(super) fn into_codes(self) -> Codes {
+        self.codes
     }
 
     pub fn count(&self) -> usize {
@@ -80,11 +84,17 @@ impl Centroids {
         (0..codes.count() as u32).into_par_iter().with_min_len(256).map_init(Vec::new, nearest).collect()
     }
 
+    /// Each centroid's score for `query`.
+    pub fn scores(&self, query: &Query) -> Vec<f64> {
+        let mut ranks = Vec::new();
+        query.probe().rank_all(&self.codes.iter().collect::<Vec<_>>(), &mut ranks);
+        ranks.into_iter().map(Rank::score).collect()
+    }
+
     /// All the centroids, the most promising for `query` first.
     pub fn ordered(&self, query: &Query) -> Vec<usize> {
-        let (mut order, mut ranks): (Vec<_>, _) = ((0..self.count()).collect(), Vec::new());
-        query.probe().rank_all(&self.codes.iter().collect::<Vec<_>>(), &mut ranks);
-        order.sort_by_key(|&at| ranks[at]);
+        let (mut order, scores): (Vec<_>, _) = ((0..self.count()).collect(), self.scores(query));
+        order.sort_by(|&a, &b| scores[a].total_cmp(&scores[b]));
         order
     }
 }

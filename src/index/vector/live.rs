@@ -21,7 +21,7 @@ use crate::error::{Error, Result};
 use crate::index::Bits;
 use crate::schema::Metric;
 
-const MAX_DIMENSIONS: usize = 4096;
+pub const MAX_DIMENSIONS: usize = 4096;
 
 pub struct LiveVectors(VectorSnapshot);
 

@@ -3,6 +3,7 @@
 //! A [`LiveVectors`] grows an HNSW graph while it is searched, and a [`Packed`] is such a graph at
 //! rest. One [`Shortlist`] gathers candidates from any number of either, each with the least that
 //! its true score can be, so that the caller knows which to compare exactly with the [`Query`].
+//! A large table is searched by a [`Sweep`] through 1-bit sketches of the codes instead.
 //!
 //! A *score* orders rows as their distance does, but is cheaper and keeps more precision: the squared
 //! Euclidean distance (between unit vectors, for cosine), or the negated dot product.
@@ -19,6 +20,7 @@ mod packed;
 mod product;
 mod query;
 mod shortlist;
+mod sketch;
 mod walk;
 
 #[cfg(test)]
@@ -29,10 +31,12 @@ mod tests;
 pub use code::{Code, Codes, Header};
 pub use column::{Vectors, dimensions_of};
 pub use graph::{EDGES_CHOSEN, LEVELS, LINK_WIDTH};
+pub use kernel::Line;
 pub use kmeans::Centroids;
-pub use live::{LiveVectors, VectorSnapshot};
+pub use live::{LiveVectors, MAX_DIMENSIONS, VectorSnapshot};
 pub use outline::Outline;
 pub use packed::{Edges, Packed};
 pub use product::{Codebook, ProductCodes};
 pub use query::Query;
 pub use shortlist::{Candidate, Effort, Method, Progress, Shortlist};
+pub use sketch::{Cells, Sketch, Sketched, Sweep};

@@ -7,15 +7,15 @@
 
 use std::collections::BinaryHeap;
 
-use super::code::{Code, Header, Measure, Probe, Rank};
+use super::code::{Code, Measure, Probe, Rank};
 use super::query::Query;
 use super::walk::{Goal, Nodes, descend, walk};
 use crate::index::RowId;
 
 /// Searches for up to this many rows do the same work, so the shorter answer is a prefix of the longer.
 const FIRST_TIER: usize = 100;
-/// How many standard deviations a score from codes is taken to be off by, at most.
-const DEVIATIONS: f64 = 5.0;
+/// The `ef` at which a sweep tries as hard as it does by default.
+const USUAL_EF: f64 = 100.0;
 /// A walk scores about this many nodes for each place in its beam.
 const SCORED_PER_PLACE: f64 = 14.0;
 /// A walk pays about this many times what a scan pays for a node.
@@ -35,6 +35,9 @@ pub struct Effort {
     /// Walks also go `margin` beyond the candidate in this place, as a share of its score.
     pub anchor: usize,
     pub margin: f64,
+    /// A sweep keeps all that may be among this many best, and goes on this many times as long as is usual.
+    pub rows: usize,
+    pub patience: f64,
 }
 
 impl Effort {
@@ -42,19 +45,22 @@ impl Effort {
     pub fn new(k: usize, ef: Option<usize>) -> Self {
         if let Some(ef) = ef {
             let width = ef.max(k.saturating_add(k / 2).saturating_add(8));
-            return Self { width, beam: width, beam_growth: 0.0, anchor: width / 4, margin: 0.0 };
+            let patience = width as f64 / USUAL_EF;
+            return Self { width, beam: width, beam_growth: 0.0, anchor: width / 4, margin: 0.0, rows: k, patience };
         }
-        let mut effort = Self { width: 160, beam: 24, beam_growth: 0.3, anchor: 10, margin: 0.22 };
+        let mut effort =
+            Self { width: 160, beam: 24, beam_growth: 0.3, anchor: 10, margin: 0.22, rows: k, patience: 1.0 };
         let mut tier = FIRST_TIER;
         while tier < k {
             (effort, tier) = (effort.widened(), tier.saturating_mul(4));
         }
-        effort
+        Self { rows: k, ..effort }
     }
 
     pub fn widened(self) -> Self {
-        let [width, beam, anchor] = [self.width, self.beam, self.anchor].map(|count| count.saturating_mul(4));
-        Self { width, beam, anchor, ..self }
+        let [width, beam, anchor, rows] =
+            [self.width, self.beam, self.anchor, self.rows].map(|count| count.saturating_mul(4));
+        Self { width, beam, anchor, rows, ..self }
     }
 }
 
@@ -198,23 +204,11 @@ impl<'a> Shortlist<'a> {
     }
 
     fn offer_code(&mut self, code: Code, rank: Rank) {
-        let (floor, scale) = self.floor_and_scale(code.header, rank.score());
-        self.offer(RowId(code.header.row), rank, floor, rank.score() + self.effort.margin * scale);
-    }
-
-    /// The least that the exact score can be, and the size that a margin is a share of.
-    fn floor_and_scale(&self, header: &Header, score: f64) -> (f64, f64) {
-        let (ours, theirs) = (self.probe.code.header.noise(), header.noise());
-        if self.probe.measure == Measure::Dot {
-            let squared_length = header.squared_length(self.probe.dimensions).abs();
-            let deviation = (self.probe.squared_length * theirs + squared_length * ours).sqrt();
-            // For vectors of one length, this scale gives the margin that cosine has.
-            return (score - DEVIATIONS * deviation, (self.probe.squared_length * squared_length).sqrt() + score);
-        }
-        // Rounding lengthens a difference by its noise in every dimension, and moves it by that of one.
-        let noise = ours + theirs;
-        let length = (score - 2.0 * self.probe.dimensions * noise).max(0.0).sqrt() - DEVIATIONS * noise.sqrt();
-        (length.max(0.0).powi(2), score)
+        let (probe, score) = (self.probe, rank.score());
+        // For vectors of one length, this gives the dot product the margin that cosine has.
+        let lengths = || (probe.squared_length * code.header.squared_length(probe.dimensions).abs()).sqrt();
+        let scale = if probe.measure == Measure::Dot { lengths() + score } else { score };
+        self.offer(RowId(code.header.row), rank, probe.floor(code.header, score), score + self.effort.margin * scale);
     }
 
     fn offer(&mut self, row: RowId, rank: Rank, floor: f64, reach: f64) {

@@ -19,6 +19,14 @@ pub fn random_vectors(seed: u64, count: usize, dimensions: usize) -> Vec<Vec<f32
     (0..count).map(|_| (0..dimensions).map(|_| random.random_range(-1.0..1.0)).collect()).collect()
 }
 
+/// Random vectors around some forty centres, as embeddings lie.
+pub fn clustered_vectors(seed: u64, count: usize, dimensions: usize) -> Vec<Vec<f32>> {
+    let centres = random_vectors(!seed, 41, dimensions);
+    let around =
+        |(vector, centre): (Vec<f32>, &Vec<f32>)| vector.iter().zip(centre).map(|(a, b)| a / 2.0 + b).collect();
+    random_vectors(seed, count, dimensions).into_iter().zip(centres.iter().cycle()).map(around).collect()
+}
+
 /// An empty vector stands for a null. The first must not be one.
 pub fn column(vectors: &[Vec<f32>]) -> ArrayRef {
     let rows = vectors.iter().map(|vector| (!vector.is_empty()).then(|| vector.iter().copied().map(Some)));

@@ -95,24 +95,24 @@ impl<'a> Best<'a> {
         Ok(())
     }
 
-    /// Compares those of `candidates`, which are in order of score, that may be among the best.
-    /// Returns how many of them still may once that is done.
-    pub async fn compare_contenders(&mut self, candidates: &[Candidate]) -> Result<usize> {
+    /// Compares those of `candidates` that may be among the best.
+    pub async fn compare_contenders(&mut self, mut candidates: Vec<Candidate>) -> Result<()> {
+        candidates.sort_by(|a, b| a.score.total_cmp(&b.score));
         // A guess at the worst score that will be kept. It errs upwards, so that one round of reads is the rule.
-        let guess = candidates.get(self.k - 1).map_or(f64::INFINITY, |kth| kth.score + (kth.score - kth.floor) / 2.0);
+        let guess = candidates.get(self.k - 1).map_or(f64::INFINITY, |kth| kth.score + (kth.score - kth.floor) / 4.0);
         let is_due = |candidate: &&Candidate| candidate.floor <= guess && self.has_room_for(candidate.floor);
         let (mut due, mut waiting): (Vec<Candidate>, Vec<Candidate>) = candidates.iter().partition(is_due);
         loop {
             self.compare(&due).await?;
             (due, waiting) = waiting.into_iter().partition(|candidate| self.is_contender(candidate));
             if due.is_empty() {
-                return Ok(candidates.iter().filter(|candidate| self.is_contender(candidate)).count());
+                return Ok(());
             }
         }
     }
 
     /// Floors assume errors that are independent of each other. Where the data shows otherwise, they are lowered.
-    fn is_contender(&self, candidate: &Candidate) -> bool {
+    pub fn is_contender(&self, candidate: &Candidate) -> bool {
         self.has_room_for(candidate.floor - 2.0 * self.shortfall)
     }
 

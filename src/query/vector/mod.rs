@@ -2,7 +2,8 @@
 //!
 //! The indexes of all segments fill one shortlist, by their codes. Those on it that may be among the best
 //! are then read and compared exactly. If nearly all of them may, the codes cannot tell the rows apart,
-//! and the search is repeated with a longer list.
+//! and the search is repeated with a longer list. In a large table, one sweep through the stored indexes'
+//! sketches takes the place of their walks.
 
 mod best;
 mod request;
@@ -16,6 +17,7 @@ pub use request::VectorQuery;
 
 use super::{Hit, Trace};
 use crate::error::Result;
+use crate::format::vector_index::{self, StoredVectors, Swept};
 use crate::index::RowSet;
 use crate::index::vector::{Candidate, Effort, Method, Query, Shortlist};
 use crate::schema::FieldId;
@@ -39,7 +41,7 @@ pub async fn nearest(
     if k == 0 {
         return Ok(Vec::new());
     }
-    let mut search = Search { view, column, query: &query, trace, parts: Vec::new() };
+    let mut all = Vec::new();
     let mut best = Best::new(view, column, &query, request.distances(), k, trace);
     for (segment, allowed) in allowed.iter().enumerate() {
         if request.exact {
@@ -47,11 +49,13 @@ pub async fn nearest(
             continue;
         }
         let (parts, rest) = VectorPart::divide(&*view.segments[segment].segment, column, allowed, &query).await?;
-        search.parts.extend(parts.into_iter().map(|part| (segment, part)));
+        all.extend(parts.into_iter().map(|part| (segment, part)));
         best.compare_all(segment, rest).await?;
     }
     // The largest part most likely holds the best rows, which then cut the other walks short.
-    search.parts.sort_by_key(|(_, part)| std::cmp::Reverse(part.rows.count()));
+    all.sort_by_key(|(_, part)| std::cmp::Reverse(part.rows.count()));
+    let stored_rows = all.iter().filter_map(|(_, part)| part.stored()).map(StoredVectors::rows).sum();
+    let search = Search { view, column, query: &query, trace, parts: all, stored_rows };
 
     let indexed_rows: usize = search.parts.iter().map(|(_, part)| part.rows.count()).sum();
     let mut effort = Effort::new(k, request.ef.map(|ef| ef.min(indexed_rows.max(1))));
@@ -77,28 +81,70 @@ struct Search<'a> {
     trace: &'a Trace,
     /// Each with its segment.
     parts: Vec<(usize, VectorPart)>,
+    stored_rows: usize,
+}
+
+/// How a part is searched. The scores of different ways are not equally sure, so each has a list of its own.
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    Codes,
+    /// With errors of no known size.
+    Rough,
+    Sketches,
 }
 
 impl Search<'_> {
     /// Adds what the indexes find to `best`, and returns whether the effort was enough.
     async fn attempt(&self, effort: Effort, best: &mut Best<'_>) -> Result<bool> {
-        let rough = self.shortlist(true, effort.widened()).await?;
+        let rough = self.shortlist(Way::Rough, effort.widened()).await?;
         best.compare(&rough).await?;
-        let fine = self.shortlist(false, effort).await?;
-        let contenders = best.compare_contenders(&fine).await?;
+        let (estimated, swept_to) = self.sweep(effort).await?;
+        let fine = self.shortlist(Way::Codes, effort).await?;
+        best.compare_contenders([&fine[..], &estimated].concat()).await?;
+        let contenders = fine.iter().filter(|candidate| best.is_contender(candidate)).count();
+        let sweep_is_sure = swept_to == f64::INFINITY || !best.has_room_for(swept_to);
         let last_rough = rough.get(effort.widened().width - 1);
         let rough_is_sure = best.is_full() || last_rough.is_none_or(|last| !best.has_room_for(last.score));
         // A walk is least sure of the far end of its list.
-        Ok(rough_is_sure && (fine.len() < effort.width || contenders < effort.width - effort.width / 8))
+        Ok(rough_is_sure
+            && sweep_is_sure
+            && (fine.len() < effort.width || contenders < effort.width - effort.width / 8))
     }
 
-    /// The candidates of the parts with rough scores, or of all the others. The most promising come first.
-    async fn shortlist(&self, rough: bool, effort: Effort) -> Result<Vec<Candidate>> {
-        let parts: Vec<_> = self.parts.iter().filter(|(_, part)| part.is_rough() == rough).collect();
+    fn parts(&self, way: Way) -> impl Iterator<Item = &(usize, VectorPart)> {
+        self.parts.iter().filter(move |(_, part)| {
+            way == match part.stored() {
+                Some(stored) if stored.is_rough() => Way::Rough,
+                Some(stored) if stored.is_swept(self.stored_rows) => Way::Sketches,
+                _ => Way::Codes,
+            }
+        })
+    }
+
+    fn index_name(&self) -> &str {
+        self.view.schema.indexes().iter().find(|index| index.column == self.column).map_or("", |index| &index.name)
+    }
+
+    /// Also gives the score under which the candidates lack no row that the sweep met.
+    async fn sweep(&self, effort: Effort) -> Result<(Vec<Candidate>, f64)> {
+        let parts = self.parts(Way::Sketches);
+        let swept: Vec<Swept> =
+            parts.filter_map(|(segment, part)| Some((part.stored()?, *segment, &part.rows))).collect();
+        let start = Instant::now();
+        let found = vector_index::sweep(&swept, self.query, effort).await?;
+        if !swept.is_empty() {
+            let rows = (swept.iter().map(|(.., rows)| rows.count()).sum(), found.0.len());
+            self.trace.record("", "vector sketch sweep", self.index_name(), rows, start);
+        }
+        Ok(found)
+    }
+
+    /// The most promising candidates come first.
+    async fn shortlist(&self, way: Way, effort: Effort) -> Result<Vec<Candidate>> {
+        let parts: Vec<_> = self.parts(way).collect();
         if parts.is_empty() {
             return Ok(Vec::new());
         }
-        let index = self.view.schema.indexes().iter().find(|index| index.column == self.column);
         let mut shortlist = Shortlist::new(self.query, effort);
         for (segment, part) in parts {
             let start = Instant::now();
@@ -109,7 +155,7 @@ impl Search<'_> {
             };
             let rows = (part.rows.count(), shortlist.count_in_segment());
             let name = self.view.segments[*segment].segment.name();
-            self.trace.record(name, operation, index.map_or("", |index| &index.name), rows, start);
+            self.trace.record(name, operation, self.index_name(), rows, start);
         }
         Ok(shortlist.into_candidates())
     }

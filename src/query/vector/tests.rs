@@ -22,6 +22,8 @@ enum Layer {
     Unlinked,
     Linked,
     Flushed,
+    /// Flushed, and read with too little memory for its graph.
+    Sketched,
     Unindexed,
 }
 
@@ -77,13 +79,15 @@ async fn segment(schema: Arc<TableSchema>, vectors: ArrayRef, layer: Layer) -> A
     let mut memtable = Memtable::new(format!("{layer:?}"), schema.clone(), fresh_store().budget()).unwrap();
     memtable.append(vec![batch.unwrap()], 0).unwrap();
     let snapshot = memtable.snapshot();
-    while layer != Layer::Unlinked && snapshot.link(1000) {}
-    if layer != Layer::Flushed {
+    while !matches!(layer, Layer::Unlinked | Layer::Sketched) && snapshot.link(1000) {}
+    if !matches!(layer, Layer::Flushed | Layer::Sketched) {
         return Arc::new(snapshot);
     }
     let root = Path::from("generation");
     generation::write(&fresh_store(), &root, &schema, FileVersion::V2_2, snapshot.as_generation()).await.unwrap();
-    let dataset = crate::format::dataset::Dataset::latest(&fresh_store(), &root).await.unwrap().unwrap();
+    let store =
+        if layer == Layer::Sketched { Store::new(objects.clone(), Budget::new(700_000)) } else { fresh_store() };
+    let dataset = crate::format::dataset::Dataset::latest(&store, &root).await.unwrap().unwrap();
     Arc::new(StoredSegment::open("Flushed".into(), Arc::new(dataset), schema).await.unwrap())
 }
 
@@ -195,6 +199,34 @@ async fn walked_graphs_keep_their_recall_under_filters_and_give_prefixes() {
                 exhaustive(Metric::L2, &vectors, &query, 10, allows).iter().filter(|row| found.contains(row)).count();
         }
         assert!(hits >= 97, "{hits} of 100");
+    }
+}
+
+#[tokio::test]
+async fn swept_sketches_keep_their_recall_under_filters_and_ranges() {
+    for (metric, scale) in [(Metric::L2, 1e-18), (Metric::L2, 1e18), (Metric::Cosine, 1.0), (Metric::Dot, 1e3)] {
+        let mut vectors = clustered_vectors(6, 4405, 70);
+        vectors.iter_mut().flatten().for_each(|value| *value *= scale);
+        let queries = vectors.split_off(4400);
+        let table = Table::new(metric, column(&vectors), &[Layer::Sketched; 2]).await;
+        let (all, trace) = (table.view.segments.iter().map(|masked| masked.live.clone()), Trace::new(true));
+        nearest(&table.view, &all.collect::<Vec<_>>(), &near(&queries[0]), 10, &trace).await.unwrap();
+        let steps = trace.take();
+        assert!(steps[0].operation == "vector sketch sweep" && steps[0].rows_out < 1000, "{steps:?}");
+
+        let filters: [&dyn Fn(u32) -> bool; 3] =
+            [&|_| true, &|row| row % 100 == 0, &|row| vectors[row as usize][0] > 0.0];
+        let mut hits = 0;
+        for (query, allows) in queries.iter().flat_map(|query| filters.map(|allows| (query, allows))) {
+            let found = table.rows(&near(query), 10, allows).await;
+            hits += exhaustive(metric, &vectors, query, 10, allows).iter().filter(|row| found.contains(row)).count();
+        }
+        assert!(hits >= 145, "{metric} at {scale}: {hits} of 150");
+
+        let exact = table.search(&VectorQuery { exact: true, ..near(&queries[0]) }, 70, |_| true).await;
+        let beyond =
+            table.search(&VectorQuery { min_distance: Some(exact[60].1), ..near(&queries[0]) }, 10, |_| true).await;
+        assert!(beyond.len() == 10 && beyond.iter().filter(|hit| exact[60..].contains(hit)).count() >= 9);
     }
 }
 
