@@ -1,6 +1,6 @@
 """Fixtures that run the real binary, from `PENNON_BIN`, on a folder or on a real MinIO."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import pytest
@@ -35,8 +35,12 @@ def start_node(folder: Path, tmp_path: Path) -> Iterator[Callable[..., Node]]:
     """Starts nodes, with more arguments for `pennon serve`. The test fails if one of them panics."""
     nodes: list[Node] = []
 
-    def start(*arguments: str, store: Store | None = None, env: dict[str, str] | None = None) -> Node:
-        nodes.append(Node(store or Store(str(folder)), arguments, env or {}, tmp_path / f"node-{len(nodes)}.log"))
+    def start(
+        *arguments: str, store: Store | None = None, env: dict[str, str] | None = None, under: Sequence[str] = ()
+    ) -> Node:
+        nodes.append(
+            Node(store or Store(str(folder)), arguments, env or {}, tmp_path / f"node-{len(nodes)}.log", under)
+        )
         return nodes[-1]
 
     yield start

@@ -10,7 +10,7 @@ import subprocess
 import time
 import urllib.request
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -52,22 +52,27 @@ class Store:
 class Node:
     """A `pennon serve` process. It keeps its address over restarts, so its tables stay usable."""
 
-    def __init__(self, store: Store, arguments: tuple[str, ...], env: dict[str, str], log: Path) -> None:
+    def __init__(
+        self, store: Store, arguments: tuple[str, ...], env: dict[str, str], log: Path, under: Sequence[str] = ()
+    ) -> None:
+        """`under` is a command that runs the node in its own process, such as `unshare`."""
         self.store = store
         self.address = "127.0.0.1:0"
         self.log = log
         self._arguments = arguments
         self._env = env
-        self._launch()
+        self._under = under
+        self.launch()
         # A test that stops the node wants to hear of it at once.
         self.db = pennon.connect(self.address, resend=False)
 
-    def _launch(self) -> None:
+    def launch(self) -> None:
+        """Returns as soon as the node listens."""
         command = [program("PENNON_BIN"), "serve", "--store", self.store.location, "--listen", self.address]
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                [*command, *self._arguments],
+                [*self._under, *command, *self._arguments],
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,
@@ -81,7 +86,7 @@ class Node:
 
     def start(self) -> None:
         """Starts the stopped node again, and waits until `db` has found it."""
-        self._launch()
+        self.launch()
         deadline = time.monotonic() + START_SECONDS
         while True:
             try:
@@ -143,12 +148,16 @@ class Minio:
         # MinIO keeps a bucket as a folder, and serves those that it finds.
         (folder / "data/bucket").mkdir(parents=True)
         command = [program("MINIO_BIN", "minio"), "server", folder / "data", "--address", address, "--quiet"]
-        self._process = subprocess.Popen([*command, "--certs-dir", folder / "certs"], env=os.environ | settings)
+        self._command, self._settings = [*command, "--certs-dir", folder / "certs"], settings
+        self.start()
+
+    def start(self) -> None:
+        self._process = subprocess.Popen(self._command, env=os.environ | self._settings)
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         deadline = time.monotonic() + START_SECONDS
         while True:
             try:
-                direct.open(f"http://{address}/minio/health/cluster", timeout=START_SECONDS).close()
+                direct.open(f"{self._env['AWS_ENDPOINT']}/minio/health/cluster", timeout=START_SECONDS).close()
                 return
             except OSError:
                 if self._process.poll() is not None or time.monotonic() > deadline:

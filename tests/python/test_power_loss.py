@@ -1,7 +1,6 @@
 """A power cut, played from a trace of the node's system calls: whatever it had not synced is lost."""
 
 import re
-import shlex
 import shutil
 import sys
 import time
@@ -11,7 +10,6 @@ import pyarrow as pa
 import pytest
 
 import pennon
-from harness import program
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="strace is a Linux program")
 
@@ -53,14 +51,10 @@ def cut_power(trace, root):
 
 
 @pytest.mark.parametrize("job", [None, "flush", "compact", "optimize"])
-def test_acknowledged_rows_survive_a_power_cut(job, start_node, folder, tmp_path, monkeypatch):
-    log, traced = tmp_path / "trace", tmp_path / "traced-pennon"
-    strace = ["strace", "-D", "-f", "-y", "-z", "-s0", "-e", f"trace={CALLS}", "-o", str(log), program("PENNON_BIN")]
-    traced.write_text(f'#!/bin/sh\nexec {shlex.join(strace)} "$@"\n')
-    traced.chmod(0o755)
-    with monkeypatch.context() as patch:
-        patch.setenv("PENNON_BIN", str(traced))
-        node = start_node(env={"PENNON_MAINTENANCE": "off"})
+def test_acknowledged_rows_survive_a_power_cut(job, start_node, folder, tmp_path):
+    log = tmp_path / "trace"
+    strace = ["strace", "-D", "-f", "-y", "-z", "-s0", "-e", f"trace={CALLS}", "-o", str(log)]
+    node = start_node(env={"PENNON_MAINTENANCE": "off"}, under=strace)
 
     docs = node.db.create_table("docs", SCHEMA, key="id", shards=2, indexes=INDEXES)
     for start in range(0, 100, 25):
