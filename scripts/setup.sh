@@ -94,3 +94,13 @@ need_minio() {
     say "Installing MinIO in $cache"
     "$conda" create --quiet --yes --prefix "$cache/minio" --override-channels --channel conda-forge minio-server >&2
 }
+
+need_npm() { have azurite-blob || have npm || install_packages "nodejs npm" node; }
+
+need_azurite() {
+    AZURITE_BIN="${AZURITE_BIN:-$(command -v azurite-blob || echo "$cache/azurite/node_modules/.bin/azurite-blob")}"
+    export AZURITE_BIN
+    [ ! -x "$AZURITE_BIN" ] || return 0
+    say "Installing Azurite in $cache"
+    npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$cache/azurite" azurite@3.35.0 >&2
+}
