@@ -1,8 +1,8 @@
 //! Searches the sketches of several stored indexes as one, through the cache.
 
-use std::time::Instant;
-
 use futures::{StreamExt, TryStreamExt, stream};
+
+use tokio::time::Instant;
 
 use super::search::{StoredVectors, give_way};
 use super::sketch;
