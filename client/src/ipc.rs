@@ -1,6 +1,7 @@
 //! Rows and schemas as the Arrow IPC streams that messages carry.
 
 use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
@@ -23,6 +24,11 @@ pub fn encode_rows(rows: &RecordBatch) -> Result<Bytes> {
     let mut writer = StreamWriter::try_new(Vec::new(), rows.schema_ref())?;
     writer.write(rows)?;
     Ok(writer.into_inner()?.into())
+}
+
+pub(crate) fn decode_rows(stream: &[u8]) -> Result<RecordBatch> {
+    let reader = StreamReader::try_new(stream, None)?;
+    Ok(concat_batches(&reader.schema(), &reader.collect::<Result<Vec<_>, _>>()?)?)
 }
 
 /// Streams of at most `limit` bytes that hold `rows` in order. A row past the limit gets its own.
@@ -56,6 +62,6 @@ mod tests {
         assert!(parts.iter().all(|part| part.len() <= 8192));
         let batches: Vec<_> =
             parts.iter().flat_map(|part| StreamReader::try_new(&part[..], None).unwrap().flatten()).collect();
-        assert_eq!(arrow::compute::concat_batches(rows.schema_ref(), &batches).unwrap(), rows);
+        assert_eq!(concat_batches(rows.schema_ref(), &batches).unwrap(), rows);
     }
 }

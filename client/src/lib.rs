@@ -1,24 +1,28 @@
-//! Pennon's gRPC messages, and a client.
+//! A client for Pennon, and its gRPC messages. It does not depend on Lance.
 //!
-//! ```no_run
-//! # async fn example(rows: arrow::array::RecordBatch) -> pennon_client::Result<()> {
-//! let client = pennon_client::Client::connect("127.0.0.1:7433").await?;
-//! client.upsert("docs", &rows).await?;
-//! let scan = pennon_client::proto::ScanRequest { table: "docs".into(), ..Default::default() };
-//! let rows = client.scan(scan).await?.into_batch().await?;
-//! # Ok(())
-//! # }
-//! ```
+//! [`Client::write`] makes one [`Write`], and a [`Writer`] pipelines many. Both reconnect and send again by
+//! themselves, and the node applies each write once. A [`Producer`] keeps that promise when the program itself starts
+//! again. [`Changes`] follows the change feed.
+//!
+//! `examples/pipeline.rs` is a whole program.
 
+mod changes;
 mod client;
 mod ipc;
+mod options;
+mod retry;
 mod rows;
+mod write;
 mod writer;
 
-pub use client::Client;
+pub use changes::{ChangeBatch, Changes};
+pub use client::{Client, Stub};
 pub use ipc::{decode_schema, encode_rows, encode_schema};
+pub use options::{Credentials, Options, Tls};
 pub use rows::Rows;
-pub use writer::Writer;
+pub use tonic::Code;
+pub use write::{Outcome, Write};
+pub use writer::{Producer, Writer};
 
 /// Generated from `proto/pennon/v1/pennon.proto`.
 pub mod proto {
@@ -35,8 +39,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("'{0}' is not an address; write it as HOST:PORT")]
-    Address(String),
+    /// Refused by the client, before anything was sent.
+    #[error("{0}")]
+    Invalid(String),
     #[error("cannot reach a node at {address}")]
     Connect { address: String, source: tonic::transport::Error },
     /// The code says what to do next, as the `.proto` file describes.
@@ -53,18 +58,23 @@ impl From<tonic::Status> for Error {
 }
 
 impl Error {
-    pub fn code(&self) -> tonic::Code {
+    /// Whether the node was away or busy, so that the same call may yet succeed.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.code(), Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled)
+    }
+
+    pub fn code(&self) -> Code {
         match self {
-            Self::Address(_) => tonic::Code::InvalidArgument,
-            Self::Connect { .. } => tonic::Code::Unavailable,
+            Self::Invalid(_) => Code::InvalidArgument,
+            Self::Connect { .. } => Code::Unavailable,
             Self::Status(status) => code_of(status),
-            Self::Arrow(_) => tonic::Code::Internal,
+            Self::Arrow(_) => Code::Internal,
         }
     }
 }
 
 /// A status's code, except that a broken connection is `Unavailable` whatever tonic makes of it.
-pub fn code_of(status: &tonic::Status) -> tonic::Code {
+pub fn code_of(status: &tonic::Status) -> Code {
     // A status that the node sent has no cause.
-    if std::error::Error::source(status).is_some() { tonic::Code::Unavailable } else { status.code() }
+    if std::error::Error::source(status).is_some() { Code::Unavailable } else { status.code() }
 }

@@ -1,74 +1,187 @@
-//! Pipelined writes.
+//! Pipelined writes, each applied exactly once.
+//!
+//! A request keeps its producer and number however often it is sent, and the node applies a number once. So after a
+//! failure it is enough to send again, in order, whatever has not been acknowledged.
 
-use arrow::array::RecordBatch;
-use bytes::Bytes;
-use tokio::sync::mpsc;
+use std::collections::VecDeque;
+
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::{Status, Streaming};
+use tonic::Status;
+use uuid::Uuid;
 
-use crate::proto::write_request::Change;
 use crate::proto::{WriteAck, WriteRequest};
-use crate::{Client, Result};
+use crate::retry::Retry;
+use crate::{Client, Error, Outcome, Result, Stub, Write};
 
 /// Enough to keep a shard's next group commit full while one is in flight.
 const MAX_UNACKNOWLEDGED: usize = 16;
 
-/// Sends batches to one table in order, without waiting between them.
+/// A producer that the client made up, and the last number that it used.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Identity(Uuid, u64);
+
+impl Identity {
+    pub(crate) fn new() -> Self {
+        Self(Uuid::new_v4(), 0)
+    }
+}
+
+/// Sends writes to one table in order, without waiting between them. From [`Client::writer`].
 ///
-/// After an error, the first `acknowledged()` rows are stored and the later ones may or may not be.
+/// After an error, what [`acknowledged`](Self::acknowledged) counts is stored, the rest may or may not be, and the
+/// writer takes nothing more. Dropping it gives up on what has not been acknowledged.
+#[derive(Debug)]
 pub struct Writer {
-    client: Client,
-    table: String,
-    requests: mpsc::UnboundedSender<WriteRequest>,
-    acks: Streaming<WriteAck>,
-    unacknowledged: usize,
-    acknowledged_rows: u64,
+    pipe: Pipe,
+    pub(crate) identity: Identity,
 }
 
 impl Writer {
-    pub(crate) async fn open(client: Client, table: &str) -> Result<Self> {
-        let (requests, receiver) = mpsc::unbounded_channel();
-        let acks = client.stub().write_stream(UnboundedReceiverStream::new(receiver)).await?.into_inner();
-        Ok(Self { client, table: table.to_owned(), requests, acks, unacknowledged: 0, acknowledged_rows: 0 })
+    pub(crate) fn new(client: &Client, table: &str, identity: Identity) -> Self {
+        Self { pipe: Pipe::new(client, table, identity.0.to_string(), true), identity }
     }
 
-    /// Returns once the rows are on their way. An error may belong to an earlier batch.
-    pub async fn upsert(&mut self, rows: &RecordBatch) -> Result<()> {
-        self.send(rows, Change::Upsert).await
+    /// Returns once the write is on its way. An error may belong to an earlier one.
+    pub async fn send(&mut self, write: Write) -> Result<()> {
+        self.identity.1 += 1;
+        self.pipe.send(self.identity.1, write).await
     }
 
-    pub async fn delete(&mut self, keys: &RecordBatch) -> Result<()> {
-        self.send(keys, Change::Delete).await
+    /// Returns once every write so far is durable and searchable, with what they did since the last call.
+    pub async fn wait(&mut self) -> Result<Outcome> {
+        self.pipe.wait().await
     }
 
-    /// Returns once every batch so far is durable and searchable.
-    pub async fn wait(&mut self) -> Result<()> {
-        self.wait_until(0).await
+    /// What is known to be done, since the last [`wait`](Self::wait) that succeeded.
+    pub fn acknowledged(&self) -> &Outcome {
+        &self.pipe.outcome
+    }
+}
+
+/// A [`Writer`] whose caller names it and numbers its batches, so that a batch is applied once even if the whole
+/// program starts again. From [`Client::producer`].
+#[derive(Debug)]
+pub struct Producer(Pipe);
+
+impl Producer {
+    pub(crate) fn new(client: &Client, table: &str, name: &str) -> Self {
+        Self(Pipe::new(client, table, name.to_owned(), false))
     }
 
-    /// The rows that the node is known to have acknowledged.
-    pub fn acknowledged(&self) -> u64 {
-        self.acknowledged_rows
+    /// Numbers must rise, and may have gaps. A batch at or below the last applied number is a duplicate.
+    pub async fn send(&mut self, number: u64, write: Write) -> Result<()> {
+        self.0.send(number, write).await
     }
 
-    async fn send(&mut self, rows: &RecordBatch, change: fn(Bytes) -> Change) -> Result<()> {
-        for request in self.client.requests(&self.table, rows, change)? {
-            self.wait_until(MAX_UNACKNOWLEDGED - 1).await?;
+    /// As [`Writer::wait`].
+    pub async fn wait(&mut self) -> Result<Outcome> {
+        self.0.wait().await
+    }
+}
+
+/// The caller's end of a [`Delivery`].
+#[derive(Debug)]
+struct Pipe {
+    table: String,
+    producer: String,
+    anonymous: bool,
+    requests: UnboundedSender<WriteRequest>,
+    acks: UnboundedReceiver<Result<WriteAck>>,
+    unacknowledged: usize,
+    outcome: Outcome,
+}
+
+impl Pipe {
+    fn new(client: &Client, table: &str, producer: String, anonymous: bool) -> Self {
+        let ((requests, queued), (replies, acks)) = (unbounded_channel(), unbounded_channel());
+        let delivery = Delivery { stub: client.stub(), retry: client.retry(), queued, sent: VecDeque::new(), replies };
+        tokio::spawn(delivery.run());
+        let outcome = Outcome::default();
+        Self { table: table.to_owned(), producer, anonymous, requests, acks, unacknowledged: 0, outcome }
+    }
+
+    /// Awaits nothing once it has queued a part, so that a cancelled call sends all of the write or none.
+    async fn send(&mut self, number: u64, write: Write) -> Result<()> {
+        let requests = write.into_requests()?;
+        self.wait_until(MAX_UNACKNOWLEDGED - 1).await?;
+        for request in requests {
+            let (table, producer) = (self.table.clone(), self.producer.clone());
             self.unacknowledged += 1;
-            if self.requests.send(request).is_err() {
-                // The call has ended, and its replies say why.
-                self.wait().await?;
+            // If the delivery has ended, its last reply says why.
+            _ = self.requests.send(WriteRequest { table, producer, number, anonymous: self.anonymous, ..request });
+        }
+        Ok(())
+    }
+
+    async fn wait(&mut self) -> Result<Outcome> {
+        self.wait_until(0).await?;
+        Ok(std::mem::take(&mut self.outcome))
+    }
+
+    /// Also takes the replies that are there already.
+    async fn wait_until(&mut self, unacknowledged: usize) -> Result<()> {
+        while self.unacknowledged > unacknowledged || !self.acks.is_empty() || self.acks.is_closed() {
+            let ended = || Error::Invalid("the writer has ended at an earlier error".into());
+            self.outcome.add(self.acks.recv().await.ok_or_else(ended)??)?;
+            self.unacknowledged -= 1;
+        }
+        Ok(())
+    }
+}
+
+/// A task of its own, so that requests are sent again even while the caller waits for its source.
+struct Delivery {
+    stub: Stub,
+    retry: Retry,
+    queued: UnboundedReceiver<WriteRequest>,
+    /// Sent and not yet acknowledged, oldest first.
+    sent: VecDeque<WriteRequest>,
+    replies: UnboundedSender<Result<WriteAck>>,
+}
+
+impl Delivery {
+    async fn run(mut self) {
+        let replies = self.replies.clone();
+        tokio::select! {
+            () = replies.closed() => {}
+            delivered = self.deliver() => if let Err(error) = delivered { _ = replies.send(Err(error)) },
+        }
+    }
+
+    async fn deliver(&mut self) -> Result<()> {
+        // A call that the node ends while it is idle is no failure, and the next request opens another.
+        while let Some(first) = self.queued.recv().await {
+            self.sent.push_back(first);
+            while let Err(error) = self.call().await
+                && !self.sent.is_empty()
+            {
+                self.retry.failed(error).await?;
             }
         }
         Ok(())
     }
 
-    async fn wait_until(&mut self, unacknowledged: usize) -> Result<()> {
-        while self.unacknowledged > unacknowledged {
-            let ack = self.acks.message().await?;
-            self.acknowledged_rows += ack.ok_or_else(|| Status::unavailable("the node ended the stream early"))?.rows;
-            self.unacknowledged -= 1;
+    /// Goes on until the call fails, or the caller has gone.
+    async fn call(&mut self) -> Result<()> {
+        let (call, requests) = unbounded_channel();
+        // Where a request cannot be sent, the call has ended, and its replies say why.
+        self.sent.iter().for_each(|request| _ = call.send(request.clone()));
+        let mut acks = self.stub.write_stream(UnboundedReceiverStream::new(requests)).await?.into_inner();
+        loop {
+            tokio::select! {
+                request = self.queued.recv() => {
+                    let Some(request) = request else { return Ok(()) };
+                    _ = call.send(request.clone());
+                    self.sent.push_back(request);
+                }
+                ack = acks.message() => {
+                    let ack = ack?.ok_or_else(|| Status::unavailable("the node ended the stream early"))?;
+                    self.sent.pop_front();
+                    self.retry.succeeded();
+                    _ = self.replies.send(Ok(ack));
+                }
+            }
         }
-        Ok(())
     }
 }
