@@ -8,8 +8,9 @@ use pennon_client::encode_schema;
 use pennon_client::proto::index::Kind;
 use pennon_client::proto::{BTreeIndex, CreateTableRequest, Index, TextIndex, VectorIndex};
 
-use super::input::{self, Input, Sampled};
+use super::input::{self, Encoded, Sampled, Source};
 use super::output::note;
+use super::settings::Settings;
 use super::{Session, tables};
 
 /// A shorter list of floats may be a point on a map, and must not lose its precision.
@@ -19,16 +20,20 @@ const MIN_EVIDENT_WIDTH: usize = 8;
 #[command(after_help = "Examples:
   pennon create docs --like rows.parquet --key id --vector vector:cosine --text text --btree rank
   pennon create chunks --like rows.csv --key source,chunk --shards 4 --text body:language=French
+  pennon create orders --like exports/ --key id --sequence lsn --feed 24h
 
 The table starts empty. Load the file with `pennon upsert`.")]
 pub struct Create {
     table: String,
-    /// Take the columns from this Parquet, Arrow, JSON Lines or CSV file. `-` is standard input
+    /// Take the columns from this Parquet, Arrow, JSON or CSV file, or a folder of them. `-` is standard input
     #[arg(long, value_name = "FILE")]
     like: PathBuf,
     /// The columns that identify a row. A table with no key is append-only
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     key: Vec<String>,
+    /// An integer or timestamp column. Of a key's rows the one with the greatest value wins, not the last to arrive
+    #[arg(long, value_name = "COLUMN")]
+    sequence: Option<String>,
     /// How many shards take writes in parallel [default: 1]
     #[arg(long, value_name = "N")]
     shards: Option<u32>,
@@ -44,17 +49,19 @@ pub struct Create {
     /// Index a column for filters
     #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
     btree: Vec<String>,
+    #[command(flatten)]
+    encoded: Encoded,
+    #[command(flatten)]
+    settings: Settings,
 }
 
 impl Create {
     pub async fn run(self, session: &mut Session) -> Result<()> {
         let btrees = self.btree.into_iter().map(|column| Index { column, kind: Some(Kind::Btree(BTreeIndex {})) });
         let indexes: Vec<_> = self.vector.into_iter().chain(self.text).chain(btrees).collect();
-        let indexed: Vec<_> = indexes.iter().map(|index| index.column.clone()).collect();
-        let fields = Input::open(&self.like)
-            .and_then(|file| file.sample(&self.key, &indexed))
-            .and_then(|columns| columns.into_iter().map(|column| field(column, &indexes)).collect::<Result<Vec<_>>>())
-            .with_context(|| input::name(&self.like))?;
+        let named: Vec<_> = indexes.iter().map(|index| index.column.clone()).chain(self.sequence.clone()).collect();
+        let columns = input::sample(&Source::find(&[self.like])?, &self.key, &named, self.encoded)?;
+        let fields = columns.into_iter().map(|column| field(column, &indexes)).collect::<Result<Vec<_>>>()?;
         let request = CreateTableRequest {
             table: self.table,
             schema: encode_schema(&Schema::new(fields))?,
@@ -62,7 +69,8 @@ impl Create {
             shards: self.shards,
             shard_by: self.shard_by.unwrap_or_default(),
             indexes,
-            ..Default::default()
+            sequence: self.sequence.unwrap_or_default(),
+            settings: self.settings.message(),
         };
         let info = session.client.stub().create_table(request).await?.into_inner();
         if info.key.is_empty() {

@@ -1,16 +1,18 @@
 //! What a failed command says, and its exit code.
 
 use std::error::Error;
+use std::io;
 use std::process::ExitCode;
 
 use pennon_client::Error as ClientError;
 use tonic::{Code, Status};
 
-use super::output::note;
+use super::output::{clear_progress, note};
 
 const FAILED: u8 = 1;
 const BAD_INPUT: u8 = 2;
 const TRY_AGAIN: u8 = 3;
+const DENIED: u8 = 4;
 
 /// What is neither the input's fault nor passing. A client command's other errors are about its input.
 #[derive(Debug, thiserror::Error)]
@@ -18,12 +20,20 @@ const TRY_AGAIN: u8 = 3;
 pub struct Failure(pub String);
 
 pub fn report(error: &anyhow::Error, is_client: bool) -> ExitCode {
+    clear_progress();
     note(format!("error: {}", describe(error)));
-    if is_client && matches!(error.downcast_ref(), Some(ClientError::Connect { .. })) {
-        note("Start one with `pennon serve`, or name another with --server or PENNON_SERVER.");
+    let code = error.chain().find_map(code).filter(|_| is_client);
+    let is_refused = error.root_cause().downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::ConnectionRefused);
+    match code {
+        Some(Code::Unavailable) if is_refused => {
+            note("Start one with `pennon serve`, or name another with --server or PENNON_SERVER.");
+        }
+        Some(Code::Unauthenticated) => note("Give an API key in PENNON_API_KEY, or with --api-key."),
+        _ => {}
     }
-    ExitCode::from(match error.chain().find_map(code).filter(|_| is_client) {
+    ExitCode::from(match code {
         Some(Code::InvalidArgument | Code::NotFound | Code::AlreadyExists | Code::OutOfRange) => BAD_INPUT,
+        Some(Code::Unauthenticated | Code::PermissionDenied) => DENIED,
         Some(Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled | Code::FailedPrecondition) => TRY_AGAIN,
         Some(_) => FAILED,
         None if is_client && !error.is::<Failure>() => BAD_INPUT,

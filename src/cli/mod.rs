@@ -1,15 +1,22 @@
 //! The command line: `serve` runs a node, and the other commands are clients of one.
 
+mod changes;
+mod confirm;
+mod connection;
 mod create;
 mod demo;
 mod exit;
+mod export;
+mod filter;
 mod input;
 mod jobs;
 mod output;
 mod read;
 mod serve;
+mod settings;
 mod status;
 mod tables;
+mod upload;
 mod write;
 
 use std::process::ExitCode;
@@ -17,10 +24,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use arrow::array::RecordBatch;
 use clap::Parser;
-use pennon_client::proto::OpenTableRequest;
-use pennon_client::{Client, decode_schema};
+use pennon_client::Client;
+use pennon_client::proto::{OpenTableRequest, TableInfo};
 
 use crate::schema::TableSchema;
 use jobs::Job;
@@ -39,15 +45,15 @@ Exit codes:
   0  done
   1  damaged data, or another failure
   2  bad input: fix the command or the file
-  3  the node is down or busy: try again";
+  3  the node is down or busy: try again
+  4  the API key is missing, unknown or not allowed this";
 
 /// A write node for Lance tables: streamed upserts that are durable and searchable at once
 #[derive(Parser)]
 #[command(name = "pennon", version, after_help = AFTER_HELP)]
 struct Arguments {
-    /// The node that client commands talk to
-    #[arg(long, global = true, env = "PENNON_SERVER", value_name = "HOST:PORT", default_value = DEFAULT_ADDRESS, help_heading = "Client options")]
-    server: String,
+    #[command(flatten)]
+    connection: connection::Connection,
     /// Print JSON, an object on each line
     #[arg(long, global = true, help_heading = "Client options")]
     json: bool,
@@ -60,6 +66,7 @@ enum Command {
     /// Run a node
     Serve(serve::Serve),
     /// Stream rows into a temporary table, search them, kill the node, and check that none is lost
+    #[command(after_help = "Example:\n  pennon demo")]
     Demo,
     #[command(flatten)]
     Client(Box<ClientCommand>),
@@ -71,9 +78,15 @@ enum ClientCommand {
     Create(create::Create),
     /// Start serving a Lance table that is already in the store
     Adopt(tables::Adopt),
+    /// Change a table's feed and write settings
+    Configure(settings::Configure),
     /// Insert rows from files, replacing those with the same key
     Upsert(write::Upsert),
-    /// Delete rows by key
+    /// Set some columns of existing rows, from files
+    Patch(write::Patch),
+    /// Upsert rows from files, and delete the other rows that match a filter
+    Replace(write::Replace),
+    /// Delete rows by key or by filter
     Delete(write::Delete),
     /// Print rows by key
     Get(read::Get),
@@ -83,24 +96,31 @@ enum ClientCommand {
     Scan(read::Scan),
     /// Count the rows that match a filter
     Count(read::Count),
+    /// Write a table, a filter's rows or a search's to a file
+    Export(export::Export),
+    /// Print a table's inserts, updates and deletes
+    Changes(changes::Changes),
     /// List the tables, or describe one
     Tables(tables::Tables),
     /// Show the node's memory, and where each table's rows are
     Status(status::Status),
     /// Write the memtables out as generations
+    #[command(after_help = "Example:\n  pennon flush docs")]
     Flush(jobs::Target),
     /// Flush, then merge the generations into the base table, where stock Lance sees them
+    #[command(after_help = "Example:\n  pennon compact docs")]
     Compact(jobs::Target),
     /// Compact, then rewrite small fragments and indexes, and prune old versions
     Optimize(jobs::Optimize),
     /// Check checksums, key uniqueness and index coverage. Changes nothing
+    #[command(after_help = "Example:\n  pennon verify docs")]
     Verify(jobs::Target),
     /// Delete a table
     Drop(tables::DropTable),
 }
 
 pub fn main() -> ExitCode {
-    let Arguments { server, json, command } = Arguments::parse();
+    let Arguments { connection, json, command } = Arguments::parse();
     let is_client = matches!(command, Command::Client(_));
     let runtime = tokio::runtime::Runtime::new().expect("the process can start threads");
     let outcome = runtime.block_on(async {
@@ -108,9 +128,7 @@ pub fn main() -> ExitCode {
         match command {
             Command::Serve(serve) => serve.run().await,
             Command::Demo => demo::run(out).await,
-            Command::Client(command) => {
-                command.run(&mut Session { client: Client::connect(&server).await?, out }).await
-            }
+            Command::Client(command) => command.run(&mut Session { client: connection.open().await?, out }).await,
         }
     });
     // A thread may still be waiting for standard input.
@@ -125,15 +143,13 @@ struct Session {
 }
 
 impl Session {
-    async fn schema(&self, table: &str) -> Result<Arc<TableSchema>> {
+    async fn info(&self, table: &str) -> Result<TableInfo> {
         let request = OpenTableRequest { table: table.to_owned(), ..Default::default() };
-        let info = self.client.stub().open_table(request).await?.into_inner();
-        Ok(Arc::new(TableSchema::described(decode_schema(&info.schema)?.as_ref(), &info.key)?))
+        Ok(self.client.stub().open_table(request).await?.into_inner())
     }
 
-    async fn keys(&self, table: &str, keys: &[String]) -> Result<RecordBatch> {
-        let schema = self.schema(table).await?;
-        input::parse_keys(&schema.project(schema.key()), keys)
+    async fn schema(&self, table: &str) -> Result<Arc<TableSchema>> {
+        tables::schema(&self.info(table).await?)
     }
 }
 
@@ -143,6 +159,11 @@ impl ClientCommand {
             Self::Create(command) => command.run(session).await,
             Self::Adopt(command) => command.run(session).await,
             Self::Upsert(command) => command.run(session).await,
+            Self::Configure(command) => command.run(session).await,
+            Self::Patch(command) => command.run(session).await,
+            Self::Replace(command) => command.run(session).await,
+            Self::Export(command) => command.run(session).await,
+            Self::Changes(command) => command.run(session).await,
             Self::Delete(command) => command.run(session).await,
             Self::Get(command) => command.run(session).await,
             Self::Search(command) => command.run(session).await,

@@ -1,60 +1,39 @@
 //! `get`, `search`, `scan` and `count`.
 
 use anyhow::{Context, Result, ensure};
-use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use futures::TryStreamExt;
+use pennon_client::Rows;
 use pennon_client::proto::{self, CountRequest, ScanRequest, SearchRequest, Step, TextQuery, VectorQuery};
-use pennon_client::{Rows, encode_rows};
 use serde_json::json;
 
 use super::Session;
-use super::input::{parse_parameter, parse_vector};
+use super::filter::Filter;
+use super::input::{parse_keys, parse_vector};
 use super::output::{Output, grid, grouped, note};
 
 /// Rows are aligned this many at a time, so that a scan of any size can be printed.
 const PAGE_ROWS: usize = 1000;
 
 #[derive(clap::Args)]
-struct Filter {
-    /// Keep the rows that match this SQL predicate
-    #[arg(long = "where", value_name = "SQL")]
-    sql: Option<String>,
-    /// The value of $NAME in the predicate: text, or JSON (5, true, [1, 2]) unless it is compared with a string column
-    #[arg(long = "param", value_name = "NAME=VALUE", requires = "sql", value_parser = parameter)]
-    parameters: Vec<(String, String)>,
+struct Selection {
+    table: String,
+    #[command(flatten)]
+    filter: Filter,
     /// Also show the segments and indexes used, on standard error
     #[arg(long)]
     explain: bool,
 }
 
-fn parameter(text: &str) -> Result<(String, String)> {
-    let (name, value) = text.split_once('=').context("expected NAME=VALUE")?;
-    Ok((name.trim_start_matches('$').to_owned(), value.to_owned()))
-}
-
-impl Filter {
-    async fn message(self, table: &str, session: &Session) -> Result<Option<proto::Filter>> {
-        let Some(sql) = self.sql else { return Ok(None) };
-        if self.parameters.is_empty() {
-            return Ok(Some(proto::Filter { sql, ..Default::default() }));
-        }
-        let schema = session.schema(table).await?;
-        let values =
-            self.parameters.iter().map(|(name, text)| (name, parse_parameter(name, text, &sql, schema.arrow())));
-        Ok(Some(proto::Filter { parameters: encode_rows(&RecordBatch::try_from_iter(values)?)?, sql }))
-    }
-}
-
 #[derive(clap::Args)]
-struct Columns {
-    /// The columns to print [default: all]
+pub struct Columns {
+    /// The columns to give [default: all]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     columns: Option<Vec<String>>,
 }
 
 impl Columns {
-    fn message(self) -> Option<proto::Columns> {
+    pub fn message(self) -> Option<proto::Columns> {
         self.columns.map(|names| proto::Columns { names })
     }
 }
@@ -72,7 +51,8 @@ pub struct Get {
 
 impl Get {
     pub async fn run(self, session: &mut Session) -> Result<()> {
-        let keys = session.keys(&self.table, &self.keys).await?;
+        let schema = session.schema(&self.table).await?;
+        let keys = parse_keys(&schema.project(schema.key()), &self.keys)?;
         print(session.client.get(&self.table, &keys, self.columns.message()).await?, &mut session.out).await
     }
 }
@@ -82,40 +62,38 @@ impl Get {
   pennon scan docs --where 'rank < 10 AND source = $source' --param source=\"Tom's notes.pdf\"
   pennon scan docs --json > docs.jsonl")]
 pub struct Scan {
-    table: String,
     #[command(flatten)]
-    filter: Filter,
+    selection: Selection,
     #[command(flatten)]
     columns: Columns,
-    /// Stop after this many rows
+    /// Stop after this many rows [default: all, or 10 in a search]
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
 }
 
 impl Scan {
     pub async fn run(self, session: &mut Session) -> Result<()> {
-        let (table, explain, limit) = (self.table, self.filter.explain, self.limit);
-        let filter = self.filter.message(&table, session).await?;
-        let request = ScanRequest { table, filter, columns: self.columns.message(), limit, explain };
-        print(session.client.scan(request).await?, &mut session.out).await
+        print(session.client.scan(self.request(session).await?).await?, &mut session.out).await
+    }
+
+    async fn request(self, session: &Session) -> Result<ScanRequest> {
+        let Selection { table, filter, explain } = self.selection;
+        let filter = filter.message(&table, session).await?;
+        Ok(ScanRequest { table, filter, columns: self.columns.message(), limit: self.limit, explain })
     }
 }
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  pennon count docs --where \"source LIKE '%.pdf'\"")]
 pub struct Count {
-    table: String,
     #[command(flatten)]
-    filter: Filter,
+    selection: Selection,
 }
 
 impl Count {
     pub async fn run(self, session: &mut Session) -> Result<()> {
-        let request = CountRequest {
-            explain: self.filter.explain,
-            filter: self.filter.message(&self.table, session).await?,
-            table: self.table,
-        };
+        let Selection { table, filter, explain: explained } = self.selection;
+        let request = CountRequest { filter: filter.message(&table, session).await?, table, explain: explained };
         let count = session.client.stub().count(request).await?.into_inner();
         session.out.result(count.rows, json!({ "rows": count.rows }))?;
         explain(&count.steps, &session.out)
@@ -129,20 +107,26 @@ impl Count {
   pennon search docs --vector '[0.1, -0.3, 0.7]' --where 'rank < 10' --limit 5
   pennon search docs --vector \"$(cat query.json)\" --text 'brown fox'")]
 pub struct Search {
-    table: String,
+    #[command(flatten)]
+    scan: Scan,
+    #[command(flatten)]
+    ranking: Ranking,
+}
+
+impl Search {
+    pub async fn run(self, session: &mut Session) -> Result<()> {
+        print(self.ranking.rows(self.scan, session).await?, &mut session.out).await
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Ranking {
     /// Rank by BM25, as _score. Words in double quotes are a phrase
     #[arg(long, value_name = "WORDS", allow_hyphen_values = true)]
     text: Option<String>,
     /// Rank by distance, as _distance. With --text, both rankings are fused into _relevance_score
     #[arg(long, value_name = "[X,Y,..]", allow_hyphen_values = true)]
     vector: Option<String>,
-    #[command(flatten)]
-    filter: Filter,
-    #[command(flatten)]
-    columns: Columns,
-    /// How many rows to print
-    #[arg(long, value_name = "N", default_value_t = 10)]
-    limit: u32,
     /// How many of the best rows to skip
     #[arg(long, value_name = "N", default_value_t = 0)]
     offset: u32,
@@ -174,10 +158,16 @@ pub struct Search {
     metric: Option<String>,
 }
 
-impl Search {
-    pub async fn run(mut self, session: &mut Session) -> Result<()> {
+impl Ranking {
+    /// The best of the rows that `scan` gives. With nothing to rank by, just those.
+    pub async fn rows(self, scan: Scan, session: &Session) -> Result<Rows> {
+        let mut scan = scan.request(session).await?;
+        if self.text.is_none() && self.vector.is_none() {
+            ensure!(self.offset == 0, "--offset needs --text or --vector");
+            return Ok(session.client.scan(scan).await?);
+        }
         // The ranking is added whether or not it is asked for.
-        if let Some(names) = &mut self.columns.columns {
+        if let Some(proto::Columns { names }) = &mut scan.columns {
             names.retain(|name| !["_distance", "_score", "_relevance_score"].contains(&name.as_str()));
         }
         let values = self.vector.as_deref().map(parse_vector).transpose().context("--vector")?;
@@ -193,14 +183,14 @@ impl Search {
                 metric: self.metric.unwrap_or_default(),
             }),
             text: self.text.map(|query| TextQuery { query, columns: self.text_column, all_words: self.all_words }),
-            explain: self.filter.explain,
-            filter: self.filter.message(&self.table, session).await?,
-            table: self.table,
-            columns: self.columns.message(),
-            limit: Some(self.limit),
+            table: scan.table,
+            filter: scan.filter,
+            columns: scan.columns,
+            explain: scan.explain,
+            limit: scan.limit.map(|limit| limit.try_into().unwrap_or(u32::MAX)),
             offset: self.offset,
         };
-        print(session.client.search(request).await?, &mut session.out).await
+        Ok(session.client.search(request).await?)
     }
 }
 
@@ -226,7 +216,7 @@ async fn print(mut rows: Rows, out: &mut Output) -> Result<()> {
     explain(rows.steps(), out)
 }
 
-fn explain(steps: &[Step], out: &Output) -> Result<()> {
+pub fn explain(steps: &[Step], out: &Output) -> Result<()> {
     if out.json {
         for Step { segment, operation, index, rows_in, rows_out, seconds } in steps {
             note(json!({ "segment": segment, "operation": operation, "index": index, "rows_in": rows_in, "rows_out": rows_out, "seconds": seconds }).to_string());

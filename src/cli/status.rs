@@ -10,6 +10,7 @@ use super::output::{grid, grouped, printable, size};
 use crate::server;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  pennon status\n  pennon status docs --disk")]
 pub struct Status {
     /// Show this table alone, with its shards
     table: Option<String>,

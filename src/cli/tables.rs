@@ -1,6 +1,6 @@
 //! `tables`, `adopt` and `drop`.
 
-use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
 
 use anyhow::Result;
 use arrow::datatypes::{DataType, Field};
@@ -10,11 +10,13 @@ use pennon_client::proto::open_table_request::RepeatedKeys;
 use pennon_client::proto::{DropTableRequest, ListTablesRequest, OpenTableRequest, TableInfo};
 use serde_json::json;
 
-use super::Session;
-use super::exit::Failure;
+use super::confirm::Confirm;
 use super::output::{Output, counted, grid, note, printable, size};
+use super::{Session, settings};
+use crate::schema::TableSchema;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  pennon tables\n  pennon tables docs")]
 pub struct Tables {
     /// Show this table's columns, key and indexes
     table: Option<String>,
@@ -23,8 +25,7 @@ pub struct Tables {
 impl Tables {
     pub async fn run(self, session: &mut Session) -> Result<()> {
         if let Some(table) = self.table {
-            let info = session.client.stub().open_table(OpenTableRequest { table, ..Default::default() }).await?;
-            return describe(info.get_ref(), &mut session.out);
+            return describe(&session.info(&table).await?, &mut session.out);
         }
         for table in names(session).await? {
             session.out.result(printable(&table), json!({ "table": table }))?;
@@ -39,6 +40,10 @@ pub async fn names(session: &Session) -> Result<Vec<String>> {
         note("no tables");
     }
     Ok(tables)
+}
+
+pub fn schema(info: &TableInfo) -> Result<Arc<TableSchema>> {
+    Ok(Arc::new(TableSchema::described(decode_schema(&info.schema)?.as_ref(), &info.key)?))
 }
 
 pub fn describe(info: &TableInfo, out: &mut Output) -> Result<()> {
@@ -60,12 +65,15 @@ pub fn describe(info: &TableInfo, out: &mut Output) -> Result<()> {
     let column = |field: &Field| json!({ "name": field.name(), "type": type_name(field), "nullable": field.is_nullable(), "indexes": indexes(field) });
     let fields = || schema.fields().iter().map(AsRef::as_ref);
     let key = if info.key.is_empty() { "no key".to_owned() } else { format!("key ({})", info.key.join(", ")) };
-    let title = format!("{}: {key}, {}", info.table, counted(info.shards.into(), "shard"));
+    let (phrases, members) = settings::describe(info);
+    let title = [vec![key, counted(info.shards.into(), "shard")], phrases].concat().join(", ");
+    let title = format!("{}: {title}", info.table);
     let columns: Vec<_> = fields().map(column).collect();
-    out.result(
-        format!("{}\n{}", printable(&title), grid(["column", "type", "indexes"], fields().map(row))?),
-        json!({ "table": info.table, "key": info.key, "shards": info.shards, "shard_by": info.shard_by, "columns": columns }),
-    )
+    let mut json = json!({
+        "table": info.table, "key": info.key, "shards": info.shards, "shard_by": info.shard_by, "columns": columns,
+    });
+    members.into_iter().for_each(|(name, value)| json[name] = value);
+    out.result(format!("{}\n{}", printable(&title), grid(["column", "type", "indexes"], fields().map(row))?), json)
 }
 
 fn type_name(field: &Field) -> String {
@@ -95,6 +103,9 @@ pub struct Adopt {
     /// What to do about a key that the table holds more than once
     #[arg(long, value_name = "HOW", default_value = "refuse")]
     repeated_keys: Repeats,
+    /// An integer or timestamp column. Of a key's rows, now and later, the one with the greatest value wins
+    #[arg(long, value_name = "COLUMN")]
+    sequence: Option<String>,
     /// How many shards take writes in parallel, if the table has none yet [default: 1]
     #[arg(long, value_name = "N")]
     shards: Option<u32>,
@@ -112,34 +123,27 @@ impl Adopt {
             key: self.key,
             repeated_keys: repeated_keys.into(),
             shards: self.shards,
-            ..Default::default()
+            sequence: self.sequence.unwrap_or_default(),
         };
         describe(session.client.stub().open_table(request).await?.get_ref(), &mut session.out)
     }
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  pennon drop docs --yes")]
 pub struct DropTable {
     table: String,
     /// Also delete the files of an adopted table, which are otherwise kept
     #[arg(long)]
     purge: bool,
-    /// Do not ask first
-    #[arg(long, short)]
-    yes: bool,
+    #[command(flatten)]
+    confirm: Confirm,
 }
 
 impl DropTable {
     pub async fn run(self, session: &mut Session) -> Result<()> {
         let name = printable(&self.table).into_owned();
-        if !self.yes && io::stdin().is_terminal() {
-            write!(io::stderr(), "Drop the table '{name}'? This cannot be undone. [y/N] ")?;
-            let mut answer = String::new();
-            io::stdin().read_line(&mut answer)?;
-            if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
-                return Err(Failure("nothing was dropped".into()).into());
-            }
-        }
+        self.confirm.ask(&format!("Drop the table '{}' for good?", self.table))?;
         let request = DropTableRequest { table: self.table.clone(), purge: self.purge };
         let removed = session.client.stub().drop_table(request).await?.into_inner().bytes_removed;
         session.out.result(

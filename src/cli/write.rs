@@ -1,169 +1,237 @@
-//! `upsert` and `delete`.
+//! `upsert`, `patch`, `replace` and `delete`.
 
-use std::collections::VecDeque;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Result, ensure};
 use arrow::array::RecordBatch;
-use pennon_client::Writer;
+use arrow::compute::concat_batches;
+use pennon_client::proto::{self, CountRequest};
+use pennon_client::{MAX_REQUEST_BYTES, Outcome, Write};
 use serde_json::json;
-use tokio::sync::mpsc;
-use tokio::task::{JoinHandle, spawn_blocking};
 
-use super::Session;
-use super::input::{self, Input, Spelling};
-use super::output::{counted, grouped, note, progress};
-use crate::schema::TableSchema;
+use super::confirm::Confirm;
+use super::filter::Filter;
+use super::output::{clear_progress, counted, grouped, progress};
+use super::upload::{Batches, Reading};
+use super::{Session, input, tables};
 
-/// Each thread holds a piece of the file, and more threads than this outrun any node.
-const MAX_PARSING_THREADS: usize = 8;
+#[derive(clap::Args)]
+struct Files {
+    table: String,
+    /// Parquet, Arrow, JSON or CSV, or a folder of them. `-` is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Skip a row whose value in this column, such as a content hash, is the stored one
+    #[arg(long, value_name = "COLUMN")]
+    skip_unchanged: Option<String>,
+    /// Check that every row fits the table, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+impl Files {
+    async fn batches(&self, whole_rows: bool, session: &Session) -> Result<Batches> {
+        Batches::read(&self.files, session.schema(&self.table).await?, whole_rows, self.reading)
+    }
+
+    fn conditional(&self, write: Write) -> Write {
+        self.skip_unchanged.iter().fold(write, Write::skip_unchanged)
+    }
+
+    async fn send(
+        self,
+        verb: &str,
+        whole_rows: bool,
+        write: &dyn Fn(RecordBatch) -> Write,
+        session: &mut Session,
+    ) -> Result<()> {
+        let started = Instant::now();
+        let batches = self.batches(whole_rows, session).await?;
+        if self.dry_run {
+            return check(batches, started, session).await;
+        }
+        let outcome = batches.send(session.client.writer(&self.table), |rows| self.conditional(write(rows))).await?;
+        report(format!("{verb} {}", counted(taken(&outcome), "row")), &outcome, started, session)
+    }
+}
+
+async fn check(mut batches: Batches, started: Instant, session: &mut Session) -> Result<()> {
+    let mut rows = 0;
+    while let Some(batch) = batches.next().await? {
+        rows += batch.num_rows() as u64;
+    }
+    let seconds = started.elapsed().as_secs_f64();
+    let text = format!("checked {} in {seconds:.2} s, and wrote nothing", counted(rows, "row"));
+    session.out.result(text, json!({ "rows": rows, "seconds": seconds }))
+}
+
+/// A duplicate is a row whose acknowledgement was lost, and that was sent again.
+fn taken(outcome: &Outcome) -> u64 {
+    outcome.applied + outcome.duplicates
+}
+
+fn report(mut text: String, outcome: &Outcome, started: Instant, session: &mut Session) -> Result<()> {
+    let (Outcome { rows, applied, skipped, duplicates, deleted, .. }, seconds) =
+        (outcome, started.elapsed().as_secs_f64());
+    text += &format!(" in {seconds:.2} s");
+    if *skipped > 0 {
+        text += &format!(", and skipped {}", grouped(*skipped));
+    }
+    let json = json!({
+        "rows": rows, "applied": applied, "skipped": skipped, "duplicates": duplicates, "deleted": deleted,
+        "seconds": seconds,
+    });
+    session.out.result(text, json)
+}
+
+/// Asks, with the number of rows that are at stake.
+async fn ask(confirm: Confirm, verb: &str, table: &str, filter: &proto::Filter, session: &Session) -> Result<()> {
+    if confirm.yes {
+        return Ok(());
+    }
+    let request = CountRequest { table: table.to_owned(), filter: Some(filter.clone()), ..Default::default() };
+    let rows = session.client.stub().count(request).await?.into_inner().rows;
+    clear_progress();
+    confirm.ask(&format!("{verb} {} of '{table}'?", counted(rows, "row")))
+}
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   pennon upsert docs part-*.parquet
+  pennon upsert docs exports/ --skip-unchanged hash
   zcat rows.jsonl.gz | pennon upsert docs -
 
 Rows are written in order. At a bad row the command stops, with every row before it stored.")]
 pub struct Upsert {
-    table: String,
-    /// Parquet, Arrow, JSON Lines or CSV. `-` is standard input
-    #[arg(required = true, value_name = "FILE")]
-    files: Vec<PathBuf>,
+    /// Skip the rows whose keys exist
+    #[arg(long, conflicts_with = "skip_unchanged")]
+    if_absent: bool,
     #[command(flatten)]
-    spelling: Spelling,
-}
-
-/// A piece of a file, parsed.
-struct Parsed {
-    start: String,
-    rows: Option<RecordBatch>,
-    error: Option<Error>,
-}
-
-/// Why an upload ended early.
-enum Stop {
-    Input(Error),
-    Node(pennon_client::Error),
+    files: Files,
 }
 
 impl Upsert {
     pub async fn run(self, session: &mut Session) -> Result<()> {
-        // A mistyped name is found before anything is written.
-        for path in self.files.iter().filter(|path| !input::is_stdin(path)) {
-            ensure!(
-                !path.metadata().with_context(|| input::name(path))?.is_dir(),
-                "{} is a folder; name its files",
-                path.display()
-            );
-        }
-        let started = Instant::now();
-        let schema = session.schema(&self.table).await?;
-        let mut upload = Upload { writer: session.client.writer(&self.table).await?, sent: 0, starts: VecDeque::new() };
-        let mut outcome = Ok(());
-        for path in self.files {
-            outcome = upload.file(path, &schema, self.spelling).await;
-            if outcome.is_err() {
-                break;
-            }
-        }
-        if !matches!(outcome, Err(Stop::Node(_))) {
-            outcome = upload.writer.wait().await.map_err(Stop::Node).and(outcome);
-        }
-
-        let (rows, seconds) = (upload.writer.acknowledged(), started.elapsed().as_secs_f64());
-        match outcome {
-            Ok(()) => {
-                let text = format!("upserted {} in {seconds:.2} s", counted(rows, "row"));
-                session.out.result(text, json!({ "rows": rows, "seconds": seconds }))
-            }
-            Err(Stop::Input(error)) => {
-                note(format!("stopped after writing {}", counted(rows, "row")));
-                Err(error)
-            }
-            Err(Stop::Node(error)) => {
-                note(format!("stopped after writing {}; some later ones may be stored too", counted(rows, "row")));
-                let start = upload.starts.iter().rfind(|(rows_before, _)| *rows_before <= rows);
-                Err(Error::new(error)
-                    .context(format!("in the batch from {}", start.map_or("the start", |(_, start)| start))))
-            }
-        }
+        let write = |rows| if self.if_absent { Write::upsert(rows).if_absent() } else { Write::upsert(rows) };
+        self.files.send("upserted", true, &write, session).await
     }
-}
-
-struct Upload {
-    writer: Writer,
-    sent: u64,
-    /// For each batch that may yet fail, the rows sent before it and where it starts.
-    starts: VecDeque<(u64, String)>,
-}
-
-impl Upload {
-    async fn file(&mut self, path: PathBuf, schema: &Arc<TableSchema>, spelling: Spelling) -> Result<(), Stop> {
-        let name = input::name(&path);
-        let in_file = |error: Error| Stop::Input(error.context(name.clone()));
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_PARSING_THREADS);
-        let (parsing, mut pieces) = mpsc::channel(threads);
-        let schema = schema.clone();
-        let reader = spawn_blocking(move || read(&path, &schema, spelling, &parsing));
-
-        while let Some(piece) = pieces.recv().await {
-            let Parsed { start, rows, error } = piece.await.map_err(|error| in_file(error.into()))?;
-            if let Some(rows) = rows.filter(|rows| rows.num_rows() > 0) {
-                self.send(&rows, format!("{name}, {start}")).await.map_err(Stop::Node)?;
-            }
-            error.map_or(Ok(()), |error| Err(in_file(error)))?;
-        }
-        reader.await.unwrap_or_else(|error| Err(error.into())).map_err(in_file)
-    }
-
-    async fn send(&mut self, rows: &RecordBatch, start: String) -> pennon_client::Result<()> {
-        while self.starts.get(1).is_some_and(|(rows_before, _)| *rows_before <= self.writer.acknowledged()) {
-            self.starts.pop_front();
-        }
-        self.starts.push_back((self.sent, start));
-        self.sent += rows.num_rows() as u64;
-        self.writer.upsert(rows).await?;
-        progress(format!("{} rows sent", grouped(self.sent)));
-        Ok(())
-    }
-}
-
-/// Cuts a file into pieces, and starts parsing each. The channel keeps their order and bounds their number.
-fn read(
-    path: &Path,
-    schema: &Arc<TableSchema>,
-    spelling: Spelling,
-    parsing: &mpsc::Sender<JoinHandle<Parsed>>,
-) -> Result<()> {
-    for piece in Input::open(path)?.pieces(schema, spelling)? {
-        let (piece, schema) = (piece?, schema.clone());
-        let parse = move || {
-            let (rows, error) = input::load(piece.as_ref(), &schema);
-            Parsed { start: piece.place(0), rows, error }
-        };
-        if parsing.blocking_send(spawn_blocking(parse)).is_err() {
-            break;
-        }
-    }
-    Ok(())
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  pennon delete docs a17 a18\n  pennon delete chunks a.pdf,0")]
+#[command(after_help = "Examples:
+  pennon patch docs ranks.csv
+  echo '{\"id\": \"a17\", \"rank\": 3}' | pennon patch docs -
+
+A row has the key and some columns, and the others keep their values. A key that the table lacks is skipped.")]
+pub struct Patch {
+    #[command(flatten)]
+    files: Files,
+}
+
+impl Patch {
+    pub async fn run(self, session: &mut Session) -> Result<()> {
+        self.files.send("patched", false, &Write::patch, session).await
+    }
+}
+
+#[derive(clap::Args)]
+#[command(mut_arg("sql", |sql| sql.required(true)))]
+#[command(after_help = "Example:
+  pennon replace chunks a.jsonl --where 'source = $name' --param name=a.pdf --yes
+
+It is one write of at most 256 MiB, and atomic in each shard. After a bad row, nothing is written.")]
+pub struct Replace {
+    #[command(flatten)]
+    filter: Filter,
+    #[command(flatten)]
+    confirm: Confirm,
+    #[command(flatten)]
+    files: Files,
+}
+
+impl Replace {
+    pub async fn run(self, session: &mut Session) -> Result<()> {
+        let (table, started) = (&self.files.table, Instant::now());
+        let filter = self.filter.message(table, session).await?.context("--where is required")?;
+        let schema = session.schema(table).await?;
+        let mut batches = Batches::read(&self.files.files, schema.clone(), true, self.files.reading)?;
+        if self.files.dry_run {
+            return check(batches, started, session).await;
+        }
+        let (mut parts, mut bytes) = (Vec::new(), 0);
+        while let Some(rows) = batches.next().await? {
+            bytes += rows.columns().iter().flat_map(|column| column.to_data().get_slice_memory_size()).sum::<usize>();
+            ensure!(bytes < MAX_REQUEST_BYTES, "a replace is limited to 256 MiB");
+            parts.push(rows);
+        }
+        let columns = parts.first().map_or(schema.arrow(), RecordBatch::schema_ref);
+        ensure!(parts.iter().all(|rows| rows.schema_ref() == columns), "the files differ in their columns");
+        let write = self.files.conditional(Write::replace(concat_batches(columns, &parts)?, filter.clone()));
+
+        ask(self.confirm, "Replace", table, &filter, session).await?;
+        let started = Instant::now();
+        let outcome = session.client.write(table, write).await?;
+        let text = format!("upserted {} and deleted {}", counted(taken(&outcome), "row"), grouped(outcome.deleted));
+        report(text, &outcome, started, session)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("which").args(["keys", "sql", "from"]).required(true))]
+#[command(override_usage = "pennon delete [OPTIONS] <TABLE> <KEY...|--where SQL|--from FILE...>")]
+#[command(after_help = "Examples:
+  pennon delete docs a17 a18
+  pennon delete chunks a.pdf,0
+  pennon delete chunks --where \"source = 'a.pdf'\"
+  pennon delete docs --from expired.csv")]
 pub struct Delete {
     table: String,
     /// A key of several columns is written as a row of CSV. A missing key is no error
-    #[arg(required = true, value_name = "KEY", allow_negative_numbers = true)]
+    #[arg(value_name = "KEY", allow_negative_numbers = true)]
     keys: Vec<String>,
+    /// The delete's place in the table's sequence column [default: each row's stored value]
+    #[arg(long, value_name = "VALUE", conflicts_with_all = ["sql", "from"], allow_negative_numbers = true)]
+    sequence: Option<String>,
+    /// Take the keys from files or folders, and with them the sequence column if they have it
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    from: Vec<PathBuf>,
+    #[command(flatten)]
+    filter: Filter,
+    #[command(flatten)]
+    confirm: Confirm,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 impl Delete {
     pub async fn run(self, session: &mut Session) -> Result<()> {
-        let keys = session.keys(&self.table, &self.keys).await?;
-        session.client.delete(&self.table, &keys).await?;
-        let count = keys.num_rows() as u64;
-        session.out.result(format!("deleted {}", counted(count, "key")), json!({ "keys": count }))
+        let table = &self.table;
+        if let Some(filter) = self.filter.message(table, session).await? {
+            ask(self.confirm, "Delete", table, &filter, session).await?;
+            let started = Instant::now();
+            progress("deleting");
+            let outcome = session.client.write(table, Write::delete_where(filter)).await?;
+            return report(format!("deleted {}", counted(outcome.deleted, "row")), &outcome, started, session);
+        }
+        let started = Instant::now();
+        let outcome = if self.from.is_empty() {
+            session.client.write(table, Write::delete(self.named_keys(session).await?)).await?
+        } else {
+            let keys = Batches::read(&self.from, session.schema(table).await?, false, self.reading)?;
+            keys.send(session.client.writer(table), Write::delete).await?
+        };
+        report(format!("deleted {}", counted(taken(&outcome), "key")), &outcome, started, session)
+    }
+
+    async fn named_keys(&self, session: &Session) -> Result<RecordBatch> {
+        let info = session.info(&self.table).await?;
+        let schema = tables::schema(&info)?;
+        let keys = input::parse_keys(&schema.project(schema.key()), &self.keys)?;
+        let Some(value) = &self.sequence else { return Ok(keys) };
+        ensure!(!info.sequence.is_empty(), "--sequence: the table has no sequence column");
+        input::with_value(&keys, schema.field(schema.column(&info.sequence)?), value).context("--sequence")
     }
 }

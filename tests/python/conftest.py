@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import pennon
+from command_line import Cli
 from harness import Minio, Node, Store
 
 
@@ -60,3 +61,8 @@ def node(start_node: Callable[..., Node]) -> Node:
 @pytest.fixture
 def db(node: Node) -> pennon.Database:
     return node.db
+
+
+@pytest.fixture
+def cli(node: Node, tmp_path: Path) -> Cli:
+    return Cli(node.address, tmp_path)

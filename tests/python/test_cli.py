@@ -4,13 +4,13 @@ import datetime as dt
 import json
 import os
 import pty
+import select
 import signal
 import socket
 import subprocess
 import time
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
 
 import lance
 import numpy as np
@@ -18,9 +18,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from command_line import BAD_INPUT, TRY_AGAIN, Cli
 from harness import Node, program
-
-BAD_INPUT, TRY_AGAIN = 2, 3
 
 ROWS = [
     {"id": "007", "rank": 1, "text": "the quick brown fox", "vector": [1.0, 0.0, 0.0]},
@@ -28,38 +27,6 @@ ROWS = [
     {"id": "c", "rank": None, "text": "fox and hound", "vector": [0.5, 0.5, 0.25]},
 ]
 INDEXES = ("--vector", "vector:l2", "--text", "text", "--btree", "rank")
-
-
-class Cli:
-    def __init__(self, address: str, folder: Path) -> None:
-        self.folder = folder
-        self._env = os.environ | {"PENNON_SERVER": address}
-
-    def start(self, *arguments: str, stdin: int = subprocess.PIPE) -> subprocess.Popen[bytes]:
-        command, pipe = [program("PENNON_BIN"), *arguments], subprocess.PIPE
-        return subprocess.Popen(command, stdin=stdin, stdout=pipe, stderr=pipe, env=self._env, cwd=self.folder)
-
-    def run(self, *arguments: str, stdin: bytes = b"", status: int = 0) -> tuple[str, str]:
-        process = self.start(*arguments)
-        out, err = process.communicate(stdin, timeout=120)
-        assert process.returncode == status, err.decode()
-        return out.decode(), err.decode()
-
-    def json(self, *arguments: str, stdin: bytes = b"") -> list[dict[str, Any]]:
-        return [json.loads(line) for line in self.run("--json", *arguments, stdin=stdin)[0].splitlines()]
-
-    def ids(self, *arguments: str) -> list[Any]:
-        return [row["id"] for row in self.json(*arguments)]
-
-    def load(self, table: str, rows: pa.Table, *options: str) -> None:
-        pq.write_table(rows, self.folder / "rows.parquet")
-        self.run("create", table, "--like", "rows.parquet", *options)
-        self.run("upsert", table, "rows.parquet")
-
-
-@pytest.fixture
-def cli(node: Node, tmp_path: Path) -> Cli:
-    return Cli(node.address, tmp_path)
 
 
 @pytest.fixture
@@ -214,7 +181,7 @@ def test_exit_codes_tell_bad_input_from_a_node_that_is_down(docs: Cli, node: Nod
         (("tables", "--server", "nowhere"), "HOST:PORT"),
     ]:
         assert cause in docs.run(*arguments, status=BAD_INPUT)[1]
-    with docs.start("upsert", "docs", "-") as upsert:
+    with docs.start("upsert", "docs", "-", "--retry-for", "100ms") as upsert:
         node.kill()
         upsert.communicate(b'{"id": "z"}\n')
     assert upsert.returncode == TRY_AGAIN
@@ -228,10 +195,27 @@ def test_tables_are_readable_and_safe_on_a_terminal(cli: Cli) -> None:
 
 def test_a_closed_pipe_is_quiet(cli: Cli) -> None:
     cli.load("t", pa.table({"id": range(100_000)}))
-    with cli.start("scan", "t", "--json") as scan:
-        assert "id" in json.loads(scan.stdout.readline())
-        scan.stdout.close()
-        assert (scan.stderr.read(), scan.wait()) == (b"", 0)
+    exports = [("export", "t", "-", "--format", kind) for kind in ["csv", "parquet", "arrow", "json"]]
+    for command in [("scan", "t"), ("scan", "t", "--json"), *exports]:
+        with cli.start(*command) as process:
+            assert process.stdout.read(1)
+            process.stdout.close()
+            assert (process.stderr.read(), process.wait()) == (b"", 0), command
+
+
+def test_a_terminal_gets_a_progress_bar_and_a_pipe_does_not(cli: Cli) -> None:
+    cli.load("t", pa.table({"id": range(100_000)}), "--key", "id")
+    assert cli.run("upsert", "t", "rows.parquet")[1] == ""
+    screen, terminal = pty.openpty()
+    cli.env["TERM"] = "xterm"
+    with cli.start("upsert", "t", "rows.parquet", stderr=terminal) as upsert:
+        shown = b""
+        while b"%" not in shown:
+            assert select.select([screen], [], [], 60)[0], shown
+            shown += os.read(screen, 4096)
+        assert upsert.stdout.read().startswith(b"upserted 100,000 rows")
+    os.close(screen)
+    os.close(terminal)
 
 
 def test_jobs_report_what_they_did(docs: Cli, folder: Path) -> None:
@@ -247,7 +231,8 @@ def test_jobs_report_what_they_did(docs: Cli, folder: Path) -> None:
     assert data.name in docs.run("verify", status=1)[0]
 
 
-def test_drop_asks_on_a_terminal(docs: Cli) -> None:
+def test_drop_asks_on_a_terminal_and_needs_yes_elsewhere(docs: Cli) -> None:
+    assert "--yes" in docs.run("drop", "docs", stdin=b"y\n", status=BAD_INPUT)[1]
     for answer, status, left in [(b"\n", 1, "docs\n"), (b"y\n", 0, "")]:
         keyboard, terminal = pty.openpty()
         with docs.start("drop", "docs", stdin=terminal) as drop:

@@ -16,7 +16,7 @@ use pennon_client::proto::{
     BTreeIndex, Columns, CreateTableRequest, Filter, Index, ScanRequest, SearchRequest, TextIndex, TextQuery,
     VectorIndex, VectorQuery,
 };
-use pennon_client::{Client, Writer, encode_schema};
+use pennon_client::{Client, Write, Writer, encode_schema};
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -87,7 +87,7 @@ impl Demo {
         self.client.stub().create_table(request).await?;
 
         let started = Instant::now();
-        let mut writer = self.client.writer(TABLE).await?;
+        let mut writer = self.client.writer(TABLE);
         let mut rows = 0;
         while rows == 0 || rows < MAX_ROWS && started.elapsed() < STREAM_TIME {
             send(&mut writer, rows..rows + BATCH_ROWS, 1).await?;
@@ -109,9 +109,9 @@ impl Demo {
         let rows = self.acknowledged.len() as i64;
         let (rewritten, deleted) = ((0..rows).step_by(10), (5..rows).step_by(20));
         let started = Instant::now();
-        let mut writer = self.client.writer(TABLE).await?;
+        let mut writer = self.client.writer(TABLE);
         send(&mut writer, rewritten.clone(), 2).await?;
-        writer.delete(&notes::keys(deleted.clone())).await?;
+        writer.send(Write::delete(notes::keys(deleted.clone()))).await?;
         writer.wait().await?;
         let seconds = started.elapsed().as_secs_f64();
         self.acknowledged.extend(rewritten.clone().map(|id| (id, 2)));
@@ -134,7 +134,7 @@ impl Demo {
         // Rows from beyond the table make queries that are near many rows and equal to none.
         let query = |number: i64| by_vector(LATE_IDS.end + number);
         let words = |number: i64| by_words(&note(LATE_IDS.end + number, 1).text);
-        let well_rated = Some(Filter { sql: "stars > 95".into(), ..Default::default() });
+        let well_rated = Some(Filter::from("stars > 95"));
         let hybrid = |number| SearchRequest { text: words(number).text, filter: well_rated.clone(), ..query(number) };
 
         let example = note(LATE_IDS.end, 1).text;
@@ -192,12 +192,12 @@ impl Demo {
     }
 
     async fn crash(&mut self, node: &mut Node) -> Result<()> {
-        let mut writer = self.client.writer(TABLE).await?;
+        let mut writer = self.client.writer(TABLE);
         send(&mut writer, LATE_IDS, 1).await?;
         node.kill().await?;
         // Whether this fails depends on how far the node got. It collects the acknowledgements that were sent.
-        _ = writer.wait().await;
-        let (sent, acknowledged) = (LATE_IDS.count() as u64, writer.acknowledged());
+        let acknowledged = writer.wait().await.map_or(writer.acknowledged().rows, |outcome| outcome.rows);
+        let sent = LATE_IDS.count() as u64;
         self.acknowledged.extend(LATE_IDS.take(acknowledged as usize).map(|id| (id, 1)));
 
         let started = Instant::now();
@@ -247,8 +247,8 @@ impl Demo {
 
 async fn send(writer: &mut Writer, ids: impl Iterator<Item = i64>, revision: i32) -> Result<()> {
     for batch in ids.map(|id| (id, revision)).collect::<Vec<_>>().chunks(BATCH_ROWS as usize) {
-        writer.upsert(&notes::rows(batch)).await?;
-        progress(format!("{} rows acknowledged", grouped(writer.acknowledged())));
+        writer.send(Write::upsert(notes::rows(batch))).await?;
+        progress(format!("{} rows acknowledged", grouped(writer.acknowledged().rows)));
     }
     Ok(())
 }

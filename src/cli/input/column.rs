@@ -49,7 +49,6 @@ pub struct Struct {
     fields: Fields,
     columns: Vec<Column>,
     nulls: NullBufferBuilder,
-    /// Which fields the object in hand has given.
     given: Vec<bool>,
 }
 
@@ -114,7 +113,33 @@ impl Column {
     }
 
     /// A CSV cell, a JSON string or an argument.
+    #[inline]
     pub fn push_text(&mut self, written: &str, spelling: Spelling) -> Result<()> {
+        // Nearly every value is a string, or a number as programs write them.
+        match self {
+            Self::Text(values) => {
+                values.append_value(written);
+                return Ok(());
+            }
+            Self::Signed(values) => {
+                if let Ok(value) = written.parse() {
+                    values.append_value(value);
+                    return Ok(());
+                }
+            }
+            Self::Float(values, nulls) => {
+                if let Some(value) = spelling.plain_float(written) {
+                    values.push(value);
+                    nulls.append_non_null();
+                    return Ok(());
+                }
+            }
+            _ => {}
+        }
+        self.push_spelt(written, spelling)
+    }
+
+    fn push_spelt(&mut self, written: &str, spelling: Spelling) -> Result<()> {
         let text = written.trim();
         match self {
             Self::Text(values) => values.append_value(written),
@@ -160,7 +185,9 @@ impl Column {
             (Token::Null, column) => column.push_null(),
             (Token::String(text), column) => column.push_text(&text, spelling)?,
             (Token::Bare(word), column) => {
-                ensure!(Guess::of_bare(word).is_some(), "expected {}, found {}", column.kind(), quoted(word));
+                // A column of numbers judges the word as it reads it.
+                let is_value = matches!(column, Self::Signed(_) | Self::Float(..)) || Guess::of_bare(word).is_some();
+                ensure!(is_value, "expected {}, found {}", column.kind(), quoted(word));
                 column.push_text(word, Spelling::PLAIN)?;
             }
             (_, Self::Json(values)) => values.append_value(literal.raw()?),
@@ -240,6 +267,11 @@ impl List {
 }
 
 impl Struct {
+    /// Which fields the last object gave.
+    pub fn given(&self) -> &[bool] {
+        &self.given
+    }
+
     fn push(&mut self, object: &mut Literal, spelling: Spelling) -> Result<()> {
         self.given.clear();
         self.given.resize(self.fields.len(), false);
@@ -275,6 +307,17 @@ pub fn find_field(fields: &Fields, name: &str) -> Result<usize> {
 pub fn batch<'a>(columns: impl Iterator<Item = (&'a String, Column)>) -> Result<RecordBatch> {
     let columns = columns.map(|(name, column)| Ok((name, column.finish()?, true)));
     Ok(RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>>>()?)?)
+}
+
+/// Gives every row the same value in a column. An empty one is null.
+pub fn with_value(rows: &RecordBatch, field: &Field, value: &str) -> Result<RecordBatch> {
+    let mut column = Column::new(field);
+    for _ in 0..rows.num_rows() {
+        if value.is_empty() { column.push_null() } else { column.push_text(value, Spelling::PLAIN)? }
+    }
+    let columns = rows.schema_ref().fields().iter().map(|field| field.name()).zip(rows.columns().iter().cloned());
+    let others = columns.filter(|(name, _)| *name != field.name());
+    Ok(RecordBatch::try_from_iter(others.chain([(field.name(), column.finish()?)]))?)
 }
 
 fn hex(text: &str) -> Option<Vec<u8>> {

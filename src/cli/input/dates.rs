@@ -31,7 +31,21 @@ fn year_last<'a>(text: &'a str, formats: &[&str]) -> Option<Dated<'a>> {
         .find_map(|format| NaiveDate::parse_and_remainder(text, format).ok().filter(|(date, _)| date.year() >= 1000))
 }
 
+/// Three numbers at the start of `text`, as in 2024-12-31 or 23:59:00, and the text after them.
+///
+/// Most files write dates and times so, and chrono's formats take several times as long.
+fn triple(text: &str, first_digits: usize, separator: u8) -> Option<([u32; 3], &str)> {
+    let (head, rest) = text.split_at_checked(first_digits + 6)?;
+    let (first, &[one, a, b, other, c, d]) = head.as_bytes().split_last_chunk()?;
+    let number =
+        |digits: &[u8]| digits.iter().try_fold(0, |sum, &digit| Some(sum * 10 + char::from(digit).to_digit(10)?));
+    (one == separator && other == separator).then_some(([number(first)?, number(&[a, b])?, number(&[c, d])?], rest))
+}
+
 fn plain_date(text: &str) -> Option<Dated<'_>> {
+    if let Some(([year, month, day], rest)) = triple(text, 4, b'-') {
+        return Some((NaiveDate::from_ymd_opt(year as i32, month, day)?, rest));
+    }
     match text.bytes().take_while(u8::is_ascii_digit).count() {
         4 => YEAR_FIRST[..3].iter().find_map(|format| NaiveDate::parse_and_remainder(text, format).ok()),
         8 => NaiveDate::parse_and_remainder(text, YEAR_FIRST[3]).ok(),
@@ -68,8 +82,18 @@ fn date(text: &str, order: Option<Order>) -> Result<Dated<'_>> {
 }
 
 fn clock(text: &str) -> Option<(NaiveTime, &str)> {
-    // Most times have no AM or PM, and trying those formats first would double the cost.
-    let formats = if text.contains(['m', 'M']) { &TIMES[..] } else { &TIMES[2..] };
+    let has_half_day = text.bytes().any(|byte| byte.eq_ignore_ascii_case(&b'm'));
+    if !has_half_day && let Some(([hour, minute, second @ ..60], rest)) = triple(text, 2, b':') {
+        let fraction = rest.strip_prefix('.').unwrap_or_default();
+        let digits = fraction.bytes().take_while(u8::is_ascii_digit).count();
+        let (nanoseconds, rest) = match digits {
+            0 => (0, rest),
+            1..=9 => (fraction[..digits].parse::<u32>().ok()? * 10_u32.pow(9 - digits as u32), &fraction[digits..]),
+            _ => return None,
+        };
+        return Some((NaiveTime::from_hms_nano_opt(hour, minute, second, nanoseconds)?, rest));
+    }
+    let formats = if has_half_day { &TIMES[..] } else { &TIMES[2..] };
     formats.iter().find_map(|format| NaiveTime::parse_and_remainder(text, format).ok())
 }
 

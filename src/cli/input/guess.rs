@@ -41,7 +41,7 @@ impl Guess {
         }
     }
 
-    pub fn see_cell(&mut self, cell: &str, delimiter: char) {
+    pub fn see_cell(&mut self, cell: &str, delimiter: u8) {
         let cell = cell.trim();
         if *self == Self::Text || NULL_WORDS.contains(&cell) {
             return;
@@ -56,7 +56,7 @@ impl Guess {
         // Phone numbers have a plus or spaces, and would lose them. Between commas, "1,2" is more likely a list.
         let as_number = || {
             let has_mark = cell.contains(',') || cell.matches('.').count() == 1;
-            let is_doubtful = delimiter == ',' && numbers::mark_shown_by(cell) == Some(numbers::Mark::Comma);
+            let is_doubtful = delimiter == b',' && numbers::mark_shown_by(cell) == Some(numbers::Mark::Comma);
             (has_mark && numbers::is_number(cell) && !is_doubtful).then_some(Self::Float)
         };
         let as_date =

@@ -1,52 +1,124 @@
-//! JSON Lines: an object on each line.
+//! JSON: an object on each line, an array of objects, or objects that span lines.
 
-use anyhow::{Context, Result, bail, ensure};
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
 use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::{DataType, Field, SchemaRef};
+use arrow::datatypes::{DataType, Field};
+use memchr::{memchr, memchr2};
 
 use super::column::Column;
-use super::guess::Guess;
-use super::lines::{Chunk, Lines, first_chunks};
 use super::literal::Literal;
-use super::{Pieces, Sampled, Spelling};
+use super::sample::Sample;
+use super::text::{Chunk, Records, Text};
+use super::{Pieces, Target, quoted};
 
-fn chunks(lines: Lines) -> impl Iterator<Item = Result<Chunk>> {
-    lines.chunks(|lines, text| Ok(lines.next()?.inspect(|line| text.push_str(line)).is_some()))
+fn chunks(text: Text) -> Box<dyn Iterator<Item = Result<Chunk>>> {
+    let start = text.start();
+    let first_line = &start[..memchr(text.line_break, start).unwrap_or(start.len())];
+    // Cutting at line breaks is far quicker, and a broken row then spoils no other.
+    if first_line.starts_with(b"{") && first_line.trim_ascii_end().ends_with(b"}") {
+        let lines = text.lines();
+        return Box::new(text.chunks(lines));
+    }
+    let mut in_array = false;
+    Box::new(text.chunks(move |text: &[u8], is_last: bool| next_object(text, is_last, &mut in_array)))
 }
 
-fn object(record: &str) -> Result<Literal<'_>> {
-    let record = record.trim();
-    ensure!(
-        !record.starts_with('[') && record != "{",
-        "this is not JSON Lines, which has one whole object on each line; `jq -c` converts other JSON"
-    );
-    ensure!(record.starts_with('{'), "expected a JSON object, found {}", super::quoted(record));
-    Ok(Literal::new(record))
-}
-
-pub fn pieces(lines: Lines, schema: SchemaRef, spelling: Spelling) -> Pieces {
-    let row = Field::new("", DataType::Struct(schema.fields().clone()), false);
-    let parse = move |records: &mut dyn Iterator<Item = &str>| {
-        let mut rows = Column::new(&row);
-        for record in records {
-            let mut literal = object(record)?;
-            rows.push_literal(&mut literal, spelling)?;
-            literal.end()?;
-        }
-        Ok(RecordBatch::from(rows.finish()?.as_struct()))
-    };
-    Box::new(chunks(lines).map(move |chunk| Ok(chunk?.into_piece(parse.clone()))))
-}
-
-pub fn sample(lines: Lines, key: &[String]) -> Result<Vec<Sampled>> {
-    let mut row = Guess::Unknown;
-    for chunk in first_chunks(chunks(lines)) {
-        for (record, line) in chunk?.records() {
-            object(record)
-                .and_then(|mut literal| row.see_literal(&mut literal))
-                .with_context(|| format!("line {line}"))?;
+/// `in_array` says whether the object before was in one.
+fn next_object(text: &[u8], is_last: bool, in_array: &mut bool) -> Result<Option<Range<usize>>> {
+    let (mut inside, mut wants_comma) = (*in_array, *in_array);
+    for (at, &byte) in text.iter().enumerate() {
+        match byte {
+            _ if byte.is_ascii_whitespace() => {}
+            b'[' if !inside => inside = true,
+            b']' if inside => (inside, wants_comma) = (false, false),
+            b',' if wants_comma => wants_comma = false,
+            b'{' if !wants_comma => {
+                let Some(length) = object_length(&text[at..]) else {
+                    ensure!(!is_last, "the object that starts here is never closed");
+                    return Ok(None);
+                };
+                *in_array = inside;
+                return Ok(Some(at..at + length));
+            }
+            _ => {
+                let found = String::from_utf8_lossy(&text[at..text.len().min(at + 300)]);
+                let expected = if wants_comma { "',' or ']'" } else { "a JSON object" };
+                bail!("expected {expected}, found {}", quoted(found.lines().next().unwrap_or_default()));
+            }
         }
     }
-    let Guess::Struct(columns) = row else { bail!("it has no rows") };
-    Ok(columns.into_iter().map(|(name, guess)| guess.column(&name, key.contains(&name))).collect())
+    ensure!(!(is_last && inside), "the array has no closing ']', so the file may be cut off");
+    Ok(None)
+}
+
+/// Counts braces outside strings, and leaves the rest of the syntax to the parser.
+fn object_length(text: &[u8]) -> Option<usize> {
+    let (mut at, mut depth) = (0, 0_usize);
+    loop {
+        at += memchr::memchr3(b'{', b'}', b'"', &text[at..])? + 1;
+        match text[at - 1] {
+            b'{' => depth += 1,
+            b'}' if depth == 1 => return Some(at),
+            b'}' => depth -= 1,
+            _ => loop {
+                at += memchr2(b'"', b'\\', text.get(at..)?)? + 1;
+                if text[at - 1] == b'"' {
+                    break;
+                }
+                at += 1;
+            },
+        }
+    }
+}
+
+/// Has `read` take the object, unless the record is blank.
+fn object(record: &str, read: impl FnOnce(&mut Literal) -> Result<()>) -> Result<()> {
+    let record = record.trim_ascii();
+    if record.is_empty() {
+        return Ok(());
+    }
+    ensure!(record.starts_with('{'), "expected a JSON object, found {}", quoted(record));
+    let mut literal = Literal::new(record);
+    read(&mut literal)?;
+    literal.end()
+}
+
+pub fn pieces(text: Text, target: &Arc<Target>) -> Pieces {
+    let target = target.clone();
+    Box::new(chunks(text).map(move |chunk| {
+        let target = target.clone();
+        Ok(chunk?.into_piece(move |records| parse(records, &target)))
+    }))
+}
+
+fn parse(records: Records, target: &Target) -> Result<Vec<RecordBatch>> {
+    let row = Field::new("", DataType::Struct(target.table.arrow().fields().clone()), false);
+    let mut rows = Column::new(&row);
+    // In a patch, a member that is left out is not a null. So rows go in runs that give the same columns.
+    let mut runs: Vec<(Vec<bool>, usize)> = Vec::new();
+    for record in records {
+        object(record, |literal| {
+            rows.push_literal(literal, target.spelling)?;
+            let Column::Struct(rows) = &rows else { unreachable!("it was made for a struct") };
+            match runs.last_mut() {
+                Some((given, length)) if target.whole_rows || given == rows.given() => *length += 1,
+                _ => runs.push((rows.given().to_vec(), 1)),
+            }
+            Ok(())
+        })?;
+    }
+    let (rows, mut end) = (RecordBatch::from(rows.finish()?.as_struct()), 0);
+    let run = |(given, length): (Vec<bool>, usize)| {
+        let columns: Vec<_> = (0..given.len()).filter(|&column| target.whole_rows || given[column]).collect();
+        end += length;
+        Ok(rows.slice(end - length, length).project(&columns)?)
+    };
+    runs.into_iter().map(run).collect()
+}
+
+pub fn sample(text: Text, sample: &mut Sample) -> Result<()> {
+    sample.read(chunks(text), |sample, record| object(record, |row| sample.row.see_literal(row)))
 }

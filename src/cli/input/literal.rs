@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 
 use anyhow::{Error, Result, anyhow, ensure};
+use memchr::memchr2;
 
 use super::quoted;
 
@@ -138,21 +139,19 @@ impl<'a> Literal<'a> {
     }
 
     fn string(&mut self, quote: u8) -> Result<Cow<'a, str>> {
-        let mut end = 1;
+        let (mut end, mut has_escapes) = (1, false);
         loop {
-            end += self.rest[end..]
-                .find(quote as char)
-                .ok_or_else(|| anyhow!("{} has no closing quote", quoted(self.rest)))?;
-            let backslashes = self.rest[..end].bytes().rev().take_while(|&byte| byte == b'\\').count();
-            end += 1;
-            if backslashes % 2 == 0 {
+            let found = self.rest.as_bytes().get(end..).and_then(|rest| memchr2(quote, b'\\', rest));
+            end += found.ok_or_else(|| anyhow!("{} has no closing quote", quoted(self.rest)))? + 1;
+            if self.rest.as_bytes()[end - 1] == quote {
                 break;
             }
+            (end, has_escapes) = (end + 1, true);
         }
         let (string, rest) = self.rest.split_at(end);
         self.rest = rest;
         let inside = &string[1..end - 1];
-        if !inside.contains('\\') {
+        if !has_escapes {
             return Ok(inside.into());
         }
         let unescaped: serde_json::Result<String> = match quote {

@@ -8,44 +8,65 @@ mod csv;
 mod dates;
 mod guess;
 mod json;
-mod lines;
 mod literal;
 mod numbers;
+mod sample;
+mod source;
+mod target;
 #[cfg(test)]
 mod tests;
+mod text;
 mod typed;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
-use std::os::fd::AsFd;
-use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Error, Result, anyhow};
-use arrow::array::{RecordBatch, RecordBatchReader};
-use arrow::datatypes::Field;
+use anyhow::{Context, Result, bail};
+use arrow::array::RecordBatch;
+use encoding_rs::Encoding;
 
 pub use arguments::{parse_keys, parse_parameter, parse_vector};
-use lines::Lines;
-
-use super::output::note;
-use crate::schema::TableSchema;
+pub use column::with_value;
+pub use sample::{Sampled, sample};
+pub use source::Source;
+pub use target::Target;
+use text::Text;
 
 /// Large enough to amortise a request, and small enough that those in flight take little memory.
 const PIECE_BYTES: usize = 2 << 20;
 const PIECE_ROWS: usize = 8192;
 
+/// How files that are not read begin, and what to do with each.
+const UNREAD: [(&[u8], &str); 4] = [
+    (b"PK\x03\x04", "it is a spreadsheet's own format, or a ZIP archive; save it as CSV, or unpack it"),
+    (b"\xD0\xCF\x11\xE0", "it is a spreadsheet's own format; save it as CSV"),
+    (b"\x1F\x8B", "it is compressed; pipe it through `zcat`, and give - as the file"),
+    (b"\x28\xB5\x2F\xFD", "it is compressed; pipe it through `zstdcat`, and give - as the file"),
+];
+
 type Reader = BufReader<File>;
+
+#[derive(clap::Args, Clone, Copy, Default)]
+pub struct Encoded {
+    /// That of a text file, such as windows-1252 [default: UTF-8, or UTF-16 after its byte-order mark]
+    #[arg(long, value_name = "NAME", value_parser = encoding, help_heading = "Text files")]
+    encoding: Option<&'static Encoding>,
+}
+
+fn encoding(name: &str) -> Result<&'static Encoding> {
+    Encoding::for_label_no_replacement(name.as_bytes()).context("expected one such as windows-1252 or shift_jis")
+}
 
 /// What text can leave ambiguous.
 #[derive(clap::Args, Clone, Copy, Default)]
 pub struct Spelling {
-    /// The decimal mark in a text file, needed only if its numbers do not show it (1,234)
-    #[arg(long, value_name = "MARK")]
+    /// The decimal mark, needed only if the file's numbers do not show it (1,234)
+    #[arg(long, value_name = "MARK", help_heading = "Text files")]
     decimal: Option<numbers::Mark>,
-    /// The order of a text file's dates, needed only if they do not show it (01/02/2024)
-    #[arg(long, value_name = "ORDER")]
+    /// The order in dates, needed only if the file's dates do not show it (01/02/2024)
+    #[arg(long, value_name = "ORDER", help_heading = "Text files")]
     dates: Option<dates::Order>,
     /// Semicolons part cells mostly where the comma is the decimal mark, and 1.234 is a thousand and more.
     #[arg(skip)]
@@ -56,32 +77,28 @@ pub struct Spelling {
 pub trait Piece: Send {
     fn records(&self) -> usize;
 
-    fn parse(&self, records: Range<usize>) -> Result<RecordBatch>;
+    /// In order. There are several batches only where the rows differ in which columns they give.
+    fn parse(&self, records: Range<usize>) -> Result<Vec<RecordBatch>>;
 
     /// Where a user finds a record, such as "line 7".
     fn place(&self, record: usize) -> String;
+
+    /// Roughly, for showing progress.
+    fn file_bytes(&self) -> usize;
 }
 
 pub type Pieces = Box<dyn Iterator<Item = Result<Box<dyn Piece>>>>;
 
-/// A column as a file suggests it.
-pub struct Sampled {
-    pub field: Field,
-    /// For lists, their length if the file's first rows all have the same.
-    pub width: Option<usize>,
-}
-
 pub enum Input {
-    Typed(Box<dyn RecordBatchReader>),
-    Json(Lines),
-    Csv(Lines),
+    Typed(typed::Batches),
+    Json(Text),
+    Csv(Text),
 }
 
 impl Input {
-    /// `-` is standard input. The format is told by the first bytes.
-    pub fn open(path: &Path) -> Result<Self> {
-        let source = if is_stdin(path) { io::stdin().as_fd().try_clone_to_owned()?.into() } else { File::open(path)? };
-        let mut reader = BufReader::with_capacity(1 << 18, source);
+    /// The format is told by the first bytes.
+    pub fn open(source: &Source, Encoded { encoding }: Encoded) -> Result<Self> {
+        let mut reader = BufReader::new(source.open()?);
         let start = reader.fill_buf()?;
         if start.starts_with(b"PAR1") {
             return typed::parquet(seekable(reader)?).map(Self::Typed);
@@ -89,43 +106,24 @@ impl Input {
             return typed::arrow_file(seekable(reader)?).map(Self::Typed);
         } else if start.starts_with(&[0xFF; 4]) {
             return typed::arrow_stream(reader).map(Self::Typed);
+        } else if let Some((_, advice)) = UNREAD.iter().find(|(magic, _)| start.starts_with(magic)) {
+            bail!("{advice}");
         }
-        let named_json =
-            path.extension().is_some_and(|extension| ["json", "jsonl", "ndjson"].iter().any(|json| extension == *json));
-        let text = start.strip_prefix(lines::BYTE_ORDER_MARK.as_bytes()).unwrap_or(start).trim_ascii_start();
-        let is_json = named_json || text.strip_prefix(b"[").unwrap_or(text).trim_ascii_start().starts_with(b"{");
-        let lines = Lines::new(reader);
-        Ok(if is_json { Self::Json(lines) } else { Self::Csv(lines) })
+        let text = Text::new(reader, encoding)?;
+        let opens_rows = |array: &[u8]| matches!(array.trim_ascii_start(), [b'{' | b']', ..]);
+        let is_json = source.has_extension(&["json", "jsonl", "ndjson"])
+            || text.start().starts_with(b"{")
+            || text.start().strip_prefix(b"[").is_some_and(opens_rows);
+        Ok(if is_json { Self::Json(text) } else { Self::Csv(text) })
     }
 
-    pub fn pieces(self, table: &Arc<TableSchema>, spelling: Spelling) -> Result<Pieces> {
+    pub fn pieces(self, target: &Arc<Target>) -> Result<Pieces> {
         match self {
-            Self::Typed(batches) => {
-                note_missing(table, |name| batches.schema().index_of(name).is_ok());
-                Ok(typed::pieces(batches, table.arrow()))
-            }
-            Self::Json(lines) => Ok(json::pieces(lines, table.arrow().clone(), spelling)),
-            Self::Csv(lines) => csv::pieces(lines, table, spelling),
+            Self::Typed(batches) => Ok(typed::pieces(batches, target)),
+            Self::Json(text) => Ok(json::pieces(text, target)),
+            Self::Csv(text) => csv::pieces(text, target),
         }
     }
-
-    /// The columns of the first rows. The names in `key` and `indexed` help to find a CSV file's header.
-    pub fn sample(self, key: &[String], indexed: &[String]) -> Result<Vec<Sampled>> {
-        match self {
-            Self::Typed(batches) => typed::sample(batches),
-            Self::Json(lines) => json::sample(lines, key),
-            Self::Csv(lines) => csv::sample(lines, key, indexed),
-        }
-    }
-}
-
-pub fn is_stdin(path: &Path) -> bool {
-    path == Path::new("-")
-}
-
-/// What messages call a file.
-pub fn name(path: &Path) -> String {
-    if is_stdin(path) { "standard input".into() } else { path.display().to_string() }
 }
 
 /// Parquet and Arrow files are read from their end, so a pipe is copied to disk first.
@@ -136,43 +134,6 @@ fn seekable(mut reader: Reader) -> Result<File> {
     let mut copy = tempfile::tempfile().context("cannot make a temporary file")?;
     io::copy(&mut reader, &mut copy)?;
     Ok(copy)
-}
-
-/// The rows of a piece up to its first bad record, and what is wrong with that one.
-pub fn load(piece: &dyn Piece, table: &TableSchema) -> (Option<RecordBatch>, Option<Error>) {
-    // The node takes JSON as text, and fitting would encode it.
-    let has_json = table.arrow().fields().iter().any(|field| lance_arrow::json::has_json_fields(field));
-    let attempt = |records: Range<usize>| {
-        let rows = piece.parse(records)?;
-        let fitted = table.fit_rows(&rows).map_err(|misfit| anyhow!("{}", misfit.without_row()))?;
-        Ok::<_, Error>(if has_json { rows } else { fitted })
-    };
-    let mut error = match attempt(0..piece.records()) {
-        Ok(rows) => return (Some(rows), None),
-        Err(error) => error,
-    };
-    // The records before `good` fit, and `error` is about one of `good..bad`.
-    let (mut good, mut bad) = (0, piece.records());
-    while bad - good > 1 {
-        let middle = good.midpoint(bad);
-        if attempt(good..middle).is_ok() { good = middle } else { bad = middle }
-    }
-    // With several bad records, the whole piece's error may have been about a later one.
-    error = attempt(good..bad).err().unwrap_or(error);
-    let error = error.context(piece.place(good));
-    match attempt(0..good) {
-        Ok(rows) => (Some(rows), Some(error)),
-        Err(_) if good == 0 => (None, Some(error)),
-        Err(error) => (None, Some(error.context(piece.place(0)))),
-    }
-}
-
-/// An upsert replaces whole rows, which surprises someone who meant to update a few columns.
-fn note_missing(table: &TableSchema, is_given: impl Fn(&str) -> bool) {
-    let missing = table.arrow().fields().iter().filter(|field| field.is_nullable() && !is_given(field.name()));
-    if let Some(names) = missing.map(|field| quoted(field.name())).reduce(|before, name| format!("{before}, {name}")) {
-        note(format!("the file has no column {names}: its rows get null there"));
-    }
 }
 
 /// A name without what people vary: case, spaces and punctuation.

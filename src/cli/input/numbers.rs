@@ -78,11 +78,13 @@ impl Spelling {
         Ok(plain.with_context(|| format!("{} is not a number", quoted(text)))?.into())
     }
 
+    /// The value, if `text` needs no more than Rust's own parser.
+    pub(super) fn plain_float(self, text: &str) -> Option<f64> {
+        text.parse().ok().filter(|value: &f64| value.is_finite() && self.trusts_points())
+    }
+
     pub(super) fn float(self, text: &str) -> Result<f64> {
-        let value = match text.parse::<f64>() {
-            Ok(value) if self.trusts_points() => value,
-            _ => self.plain(text)?.parse()?,
-        };
+        let value: f64 = self.plain(text)?.parse()?;
         ensure!(!value.is_infinite() || text.contains(['i', 'I']), "{} is too large for a float", quoted(text));
         Ok(value)
     }

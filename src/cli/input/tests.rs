@@ -1,33 +1,37 @@
 use std::io::Write;
 
 use arrow::array::AsArray;
-use arrow::datatypes::{DataType, Schema, TimeUnit};
+use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::schema::TableSchema;
 
 fn table(columns: &[(&str, DataType)]) -> Arc<TableSchema> {
     let fields: Vec<_> = columns.iter().map(|(name, data_type)| Field::new(*name, data_type.clone(), true)).collect();
     Arc::new(TableSchema::define(&Schema::new(fields), &["id".into()], &[]).unwrap())
 }
 
-fn open(contents: impl AsRef<[u8]>) -> Input {
+fn saved(contents: impl AsRef<[u8]>) -> (Source, tempfile::NamedTempFile) {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(contents.as_ref()).unwrap();
-    Input::open(file.path()).unwrap()
+    (Source { path: file.path().into(), ..Source::default() }, file)
 }
 
 /// The rows that would be sent, and the error that would end the file.
 fn read_as(contents: impl AsRef<[u8]>, table: &Arc<TableSchema>, spelling: Spelling) -> (Vec<Value>, String) {
     let mut rows = arrow::json::ArrayWriter::new(Vec::new());
-    let outcome = open(contents).pieces(table, spelling).and_then(|mut pieces| {
-        pieces.try_for_each(|piece| {
-            let (batch, error) = load(piece?.as_ref(), table);
-            batch.iter().for_each(|batch| rows.write(batch).unwrap());
-            error.map_or(Ok(()), Err)
-        })
-    });
+    let target = Arc::new(Target { table: table.clone(), whole_rows: true, spelling, partitions: Vec::new() });
+    let outcome = Input::open(&saved(contents).0, Encoded::default()).and_then(|input| input.pieces(&target)).and_then(
+        |mut pieces| {
+            pieces.try_for_each(|piece| {
+                let (batch, error) = target.load(piece?.as_ref());
+                batch.iter().for_each(|batch| rows.write(batch).unwrap());
+                error.map_or(Ok(()), Err)
+            })
+        },
+    );
     rows.finish().unwrap();
     (
         serde_json::from_slice(&rows.into_inner()).unwrap(),
@@ -161,7 +165,10 @@ fn text_is_read_exactly_by_the_column_s_type() {
 #[test]
 fn guessed_types_keep_every_value() {
     let guess = |contents: &str| -> Vec<String> {
-        let columns = open(contents).sample(&["id".into()], &[]).unwrap();
+        let columns = {
+            let (source, _file) = saved(contents);
+            sample(&[source], &["id".into()], &[], Encoded::default()).unwrap()
+        };
         columns
             .iter()
             .map(|column| format!("{} {} {:?}", column.field.name(), column.field.data_type(), column.width))

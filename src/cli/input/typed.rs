@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::ops::Range;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use arrow::array::{Array, AsArray, RecordBatch, RecordBatchReader};
@@ -11,26 +12,34 @@ use arrow::datatypes::{DataType, FieldRef, Int64Type, Schema};
 use arrow::ipc::reader::{FileReader, StreamReader};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
-use super::{PIECE_BYTES, PIECE_ROWS, Piece, Pieces, Reader, Sampled};
+use super::{PIECE_BYTES, PIECE_ROWS, Piece, Pieces, Reader, Sampled, Target, find_name};
 
 /// What pandas calls a frame's index if it has no name. It holds row numbers, and no data.
 const PANDAS_INDEX: &str = "__index_level_0__";
 
-type Batches = Box<dyn RecordBatchReader>;
+pub struct Batches {
+    reader: Box<dyn RecordBatchReader>,
+    /// What a row takes in the file on average, if that is not what it takes in memory.
+    row_bytes: Option<f64>,
+}
 
 pub fn parquet(file: File) -> Result<Batches> {
+    let file_bytes = file.metadata()?.len();
     let builder = ParquetRecordBatchReaderBuilder::try_new(file).context("it is not a whole Parquet file")?;
+    let row_bytes = Some(file_bytes as f64 / builder.metadata().file_metadata().num_rows().max(1) as f64);
     let groups = builder.metadata().row_groups().iter();
-    let row_bytes = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max().unwrap_or(0);
-    Ok(Box::new(builder.with_batch_size(piece_rows(row_bytes as usize)).build()?))
+    let unpacked = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max().unwrap_or(0);
+    Ok(Batches { reader: Box::new(builder.with_batch_size(piece_rows(unpacked as usize)).build()?), row_bytes })
 }
 
 pub fn arrow_file(file: File) -> Result<Batches> {
-    Ok(Box::new(FileReader::try_new(file, None).context("it is not a whole Arrow file")?))
+    let reader = FileReader::try_new(file, None).context("it is not a whole Arrow file")?;
+    Ok(Batches { reader: Box::new(reader), row_bytes: None })
 }
 
 pub fn arrow_stream(reader: Reader) -> Result<Batches> {
-    Ok(Box::new(StreamReader::try_new(reader, None).context("it is not an Arrow stream")?))
+    let reader = StreamReader::try_new(reader, None).context("it is not an Arrow stream")?;
+    Ok(Batches { reader: Box::new(reader), row_bytes: None })
 }
 
 fn piece_rows(row_bytes: usize) -> usize {
@@ -40,6 +49,7 @@ fn piece_rows(row_bytes: usize) -> usize {
 struct Slice {
     rows: RecordBatch,
     rows_before: usize,
+    row_bytes: f64,
 }
 
 impl Piece for Slice {
@@ -47,33 +57,47 @@ impl Piece for Slice {
         self.rows.num_rows()
     }
 
-    fn parse(&self, records: Range<usize>) -> Result<RecordBatch> {
-        Ok(self.rows.slice(records.start, records.len()))
+    fn parse(&self, records: Range<usize>) -> Result<Vec<RecordBatch>> {
+        Ok(vec![self.rows.slice(records.start, records.len())])
     }
 
     fn place(&self, record: usize) -> String {
         format!("row {}", self.rows_before + record + 1)
     }
+
+    fn file_bytes(&self) -> usize {
+        (self.row_bytes * self.records() as f64) as usize
+    }
 }
 
-pub fn pieces(batches: Batches, table: &Schema) -> Pieces {
-    let row_numbers = batches.schema().index_of(PANDAS_INDEX).ok().filter(|_| table.index_of(PANDAS_INDEX).is_err());
+pub fn pieces(Batches { reader, row_bytes }: Batches, target: &Target) -> Pieces {
+    let names: Vec<_> = target.table.arrow().fields().iter().map(|field| field.name()).collect();
+    let (mut kept, mut fields) = (Vec::new(), Vec::new());
+    for (position, field) in reader.schema().fields().iter().enumerate() {
+        let name = find_name(&names, field.name()).map_or(field.name(), |own| names[own]);
+        if name != PANDAS_INDEX || names.contains(&name) {
+            kept.push(position);
+            fields.push(field.as_ref().clone().with_name(name));
+        }
+    }
+    let schema = Arc::new(Schema::new(fields));
+    target.note_missing(|name| schema.index_of(name).is_ok());
+
     let mut rows_before = 0;
-    Box::new(batches.flat_map(move |batch| {
-        let mut batch = match batch {
+    Box::new(reader.flat_map(move |batch| {
+        let columns = |batch: RecordBatch| kept.iter().map(|&position| batch.column(position).clone()).collect();
+        let batch = match batch.and_then(|batch| RecordBatch::try_new(schema.clone(), columns(batch))) {
             Ok(batch) => batch,
             Err(error) => return vec![Err(error).context(format!("it cannot be read past row {rows_before}"))],
         };
-        if let Some(position) = row_numbers {
-            batch.remove_column(position);
-        }
         let bytes: usize = batch.columns().iter().flat_map(|column| column.to_data().get_slice_memory_size()).sum();
+        let row_bytes = row_bytes.unwrap_or(bytes as f64 / batch.num_rows() as f64);
         let step = piece_rows(bytes / batch.num_rows().max(1));
         // A batch of about the right size stays whole.
         let step = batch.num_rows().div_ceil((batch.num_rows() / step).max(1)).max(1);
         let slices = (0..batch.num_rows()).step_by(step).map(|start| {
             let rows = batch.slice(start, step.min(batch.num_rows() - start));
-            Ok(Box::new(Slice { rows, rows_before: rows_before + start }) as Box<dyn Piece>)
+            Ok(Box::new(Slice { rows, rows_before: rows_before + start, row_bytes }) as Box<dyn Piece>)
         });
         let slices = slices.collect();
         rows_before += batch.num_rows();
@@ -81,7 +105,7 @@ pub fn pieces(batches: Batches, table: &Schema) -> Pieces {
     }))
 }
 
-pub fn sample(mut batches: Batches) -> Result<Vec<Sampled>> {
+pub fn sample(Batches { reader: mut batches, .. }: Batches) -> Result<Vec<Sampled>> {
     let schema = batches.schema();
     let first = batches.find(|batch| !batch.as_ref().is_ok_and(|batch| batch.num_rows() == 0)).transpose()?;
     let sample = |(position, field): (usize, &FieldRef)| {

@@ -18,6 +18,20 @@ pub fn lines(rows: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
     Ok(writer.into_inner())
 }
 
+/// Each value by itself. A null is empty.
+pub fn values(field: &FieldRef, array: &dyn Array) -> Result<Vec<String>, ArrowError> {
+    let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Lossless));
+    let mut encoder = make_encoder(field, array, &options)?;
+    let value = |row| {
+        let mut text = Vec::new();
+        if array.is_valid(row) {
+            encoder.encode(row, &mut text);
+        }
+        String::from_utf8(text).expect("JSON is UTF-8")
+    };
+    Ok((0..array.len()).map(value).collect())
+}
+
 /// Arrow writes null for a float that is not finite, and refuses a map whose keys are not strings.
 #[derive(Debug)]
 struct Lossless;

@@ -1,12 +1,15 @@
 //! What commands print: results on standard output, and notes and progress on standard error.
 
+mod csv;
 mod json;
+mod progress;
+mod replacement;
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
@@ -14,16 +17,19 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use arrow::util::pretty::pretty_format_batches;
+use parking_lot::Mutex;
 use serde_json::Value;
+
+pub use self::csv::CsvWriter;
+pub use json::lines as json_lines;
+pub use progress::{clear_progress, progress, progress_of};
+pub use replacement::Replacement;
 
 use super::exit::Failure;
 
 /// The longest cell of a table on a terminal. Elsewhere, cells are whole.
 const CELL_CHARS: usize = 72;
 const VECTOR_VALUES_SHOWN: usize = 3;
-
-/// Whether standard error ends in a line of progress, which the next output replaces.
-static SHOWS_PROGRESS: AtomicBool = AtomicBool::new(false);
 
 pub struct Output {
     pub json: bool,
@@ -128,23 +134,14 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 /// A line on standard error. If that is closed, there is nobody to tell.
 pub fn note(line: impl AsRef<str>) {
-    clear_progress();
-    _ = writeln!(io::stderr(), "{}", printable(line.as_ref()));
+    progress::above_progress(|| _ = writeln!(io::stderr(), "{}", printable(line.as_ref())));
 }
 
-/// Shown on a terminal only, until the next output.
-pub fn progress(line: impl AsRef<str>) {
-    if io::stderr().is_terminal() {
-        SHOWS_PROGRESS.store(true, Ordering::Relaxed);
-        // A line that wrapped could not be taken back.
-        _ = io::stderr()
-            .write_all(format!("\r{}\x1b[K", shortened(printable(line.as_ref()).into_owned(), 78)).as_bytes());
-    }
-}
-
-fn clear_progress() {
-    if SHOWS_PROGRESS.swap(false, Ordering::Relaxed) {
-        _ = io::stderr().write_all(b"\r\x1b[K");
+/// For what each file of a folder would say again.
+pub fn note_once(line: String) {
+    static NOTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if NOTED.lock().insert(line.clone()) {
+        note(line);
     }
 }
 

@@ -1,11 +1,12 @@
-//! Splits a record into cells.
+//! Finds the end of a record, and splits it into cells.
 //!
-//! Arrow's reader cannot name a line, and takes a quote that never closes for a cell that runs to
-//! the end of the file.
+//! The readers of `arrow` and `csv` do not say whether a cell was quoted, which tells the empty string from null.
+//! They also take a quote that never closes for a cell that runs to the end of the file, which loses rows silently.
 
 use std::borrow::Cow;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use memchr::{memchr, memchr2};
 
 use crate::cli::input::quoted;
 
@@ -16,54 +17,76 @@ pub struct Cell<'a> {
 
 impl Cell<'_> {
     pub fn is_blank(&self) -> bool {
-        self.text.trim().is_empty()
+        self.text.chars().all(char::is_whitespace)
     }
+}
+
+pub fn split(record: &str, delimiter: u8) -> Result<Vec<Cell<'_>>> {
+    let mut cells = Vec::new();
+    split_into(&mut cells, record, delimiter).map(|()| cells)
 }
 
 /// A cell that starts with a quote runs to the closing one. A quote elsewhere is an ordinary character.
-pub fn split(mut record: &str, delimiter: char) -> Result<Vec<Cell<'_>>> {
-    let mut cells = Vec::new();
+pub fn split_into<'a>(cells: &mut Vec<Cell<'a>>, mut record: &'a str, delimiter: u8) -> Result<()> {
+    cells.clear();
     loop {
-        if let Some(inside) = record.trim_start_matches(' ').strip_prefix('"') {
-            let end = closing_quote(inside)
+        if let Some(inside) = after_spaces(record).strip_prefix('"') {
+            let (end, has_quotes) = closing_quote(inside.as_bytes())
                 .with_context(|| format!("the quote before {} is never closed", quoted(inside)))?;
-            let text = &inside[..end];
-            cells.push(Cell {
-                text: if text.contains('"') { text.replace("\"\"", "\"").into() } else { text.into() },
-                quoted: true,
-            });
-            record = inside[end + 1..].trim_start_matches(' ');
+            let text = if has_quotes { undoubled(&inside[..end]).into() } else { inside[..end].into() };
+            cells.push(Cell { text, quoted: true });
+            record = after_spaces(&inside[end + 1..]);
         } else {
-            let (text, rest) = record.split_at(record.find(delimiter).unwrap_or(record.len()));
+            let (text, rest) = record.split_at(memchr(delimiter, record.as_bytes()).unwrap_or(record.len()));
             cells.push(Cell { text: text.into(), quoted: false });
             record = rest;
         }
-        if record.is_empty() {
-            return Ok(cells);
-        }
-        let stray = || format!("{} follows a closing quote; inside quotes, write a quote as \"\"", quoted(record));
-        record = record.strip_prefix(delimiter).with_context(stray)?;
+        let Some(next) = record.bytes().next() else { return Ok(()) };
+        ensure!(next == delimiter, "{} follows a closing quote; inside quotes, write a quote as \"\"", quoted(record));
+        record = &record[1..];
     }
 }
 
-fn closing_quote(inside: &str) -> Option<usize> {
+fn after_spaces(text: &str) -> &str {
+    &text[text.bytes().take_while(|&byte| byte == b' ').count()..]
+}
+
+/// And whether there are doubled quotes before it.
+fn closing_quote(inside: &[u8]) -> Option<(usize, bool)> {
     let mut at = 0;
     loop {
-        at += inside[at..].find('"')?;
-        if !inside[at + 1..].starts_with('"') {
-            return Some(at);
+        let quote = at + memchr(b'"', &inside[at..])?;
+        if inside.get(quote + 1) != Some(&b'"') {
+            return Some((quote, at > 0));
         }
-        at += 2;
+        at = quote + 2;
     }
 }
 
-/// Whether a quoted cell is open at the end of `line`, given whether one was at its start.
-pub fn ends_in_quotes(line: &str, delimiter: char, mut open: bool) -> bool {
-    let mut at = 0;
-    while let Some(found) = if open { closing_quote(&line[at..]) } else { line[at..].find('"') } {
-        let before = line[..at + found].trim_end_matches(' ');
-        open = !open && (before.is_empty() || before.ends_with(delimiter));
-        at += found + 1;
+fn undoubled(mut inside: &str) -> String {
+    let mut text = String::with_capacity(inside.len());
+    while let Some(quote) = memchr(b'"', inside.as_bytes()) {
+        text.push_str(&inside[..=quote]);
+        inside = &inside[quote + 2..];
     }
-    open
+    text + inside
+}
+
+/// The length of the first record with its line break, if `text` holds all of it.
+pub fn record_length(text: &[u8], delimiter: u8, line_break: u8, is_last: bool) -> Result<Option<usize>> {
+    let mut at = 0;
+    while let Some(found) = memchr2(b'"', line_break, &text[at..]) {
+        at += found + 1;
+        if text[at - 1] == line_break {
+            return Ok(Some(at));
+        }
+        if text[..at - 1].iter().rfind(|&&byte| byte != b' ').is_none_or(|&byte| byte == delimiter) {
+            let Some((end, _)) = closing_quote(&text[at..]) else {
+                ensure!(!is_last, "a quote opens here and is never closed");
+                return Ok(None);
+            };
+            at += end + 1;
+        }
+    }
+    Ok((is_last && !text.is_empty()).then_some(text.len()))
 }

@@ -3,38 +3,41 @@
 use std::borrow::Cow;
 
 use anyhow::{Result, bail, ensure};
-use pennon_client::MAX_REQUEST_BYTES;
 
-use super::cells::{Cell, ends_in_quotes, split};
-use crate::cli::input::lines::{Chunk, Lines};
+use super::cells::{Cell, record_length, split, split_into};
+use crate::cli::input::text::{Chunk, Text};
 use crate::cli::input::{find_name, numbers, quoted};
 use crate::cli::output::note;
 
-const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
+const DELIMITERS: [u8; 4] = *b",;\t|";
 const MAX_TITLE_LINES: u64 = 50;
 
 /// Whether a record is a label such as "Total", and then only numbers and blanks.
-fn is_totals(record: &str, delimiter: char) -> bool {
-    let Some((label, rest)) = record.split_once(delimiter).filter(|(label, _)| label.len() < 16) else { return false };
+fn is_totals(record: &[u8], delimiter: u8) -> bool {
+    let Ok(Ok(cells)) = str::from_utf8(record).map(|record| split(record.trim_end(), delimiter)) else { return false };
+    let [Cell { text: label, quoted: false }, first, others @ ..] = &cells[..] else { return false };
     ["total", "totals", "grand total", "sum"].iter().any(|word| word.eq_ignore_ascii_case(label.trim_end_matches(':')))
-        && split(rest.trim_end(), delimiter)
-            .is_ok_and(|cells| cells.iter().all(|cell| cell.is_blank() || numbers::is_number(&cell.text)))
+        && others.iter().chain([first]).all(|cell| cell.is_blank() || numbers::is_number(&cell.text))
 }
 
 pub struct Header {
-    pub delimiter: char,
+    pub delimiter: u8,
     /// Empty where the header has a blank cell.
     pub names: Vec<String>,
     /// Whether a space follows each delimiter, and is no part of the cell.
     spaced: bool,
+    /// How many cells a row must have, and whether each of those after the first has a name.
+    width: usize,
+    has_gaps: bool,
 }
 
 impl Header {
     /// The first line that names all of `key`, or with no key any of `others`. `None` if the file is blank.
-    pub fn find(lines: &mut Lines, key: &[String], others: &[String]) -> Result<Option<Self>> {
+    pub fn find(text: &mut Text, key: &[String], others: &[String]) -> Result<Option<Self>> {
         let mut above = Vec::new();
-        while lines.number < MAX_TITLE_LINES || above.is_empty() {
-            let Some(line) = lines.next()?.map(|line| line.trim_end_matches(['\r', '\n']).to_owned()) else { break };
+        while text.lines_read < MAX_TITLE_LINES || above.is_empty() {
+            let number = text.lines_read + 1;
+            let Some(line) = text.next_line()? else { break };
             let known = |header: &Self, names: &[String]| {
                 header.names.iter().filter(|name| find_name(names, name).is_some()).count()
             };
@@ -45,10 +48,10 @@ impl Header {
                     if known(&header, key) >= key.len()
                         && (!key.is_empty() || others.is_empty() || known(&header, others) > 0) =>
                 {
-                    header.check_titles(&above, lines.number)?;
+                    header.check_titles(&above, number)?;
                     return Ok(Some(header));
                 }
-                _ => above.push((line, lines.number)),
+                _ => above.push((line, number)),
             }
         }
         let Some((first, number)) = above.first() else { return Ok(None) };
@@ -57,10 +60,13 @@ impl Header {
         bail!("it needs a header that names {wanted}, and line {number} is {}", quoted(first))
     }
 
-    fn read(line: &str, delimiter: char) -> Option<Self> {
+    fn read(line: &str, delimiter: u8) -> Option<Self> {
         let cells = split(line, delimiter).ok()?;
         let spaced = cells.len() > 1 && cells[1..].iter().all(|cell| cell.text.starts_with(' '));
-        Some(Self { delimiter, names: cells.iter().map(|cell| cell.text.trim().to_owned()).collect(), spaced })
+        let names: Vec<_> = cells.iter().map(|cell| cell.text.trim().to_owned()).collect();
+        let width = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        let has_gaps = names[..width].iter().skip(1).any(String::is_empty);
+        Some(Self { delimiter, names, spaced, width, has_gaps })
     }
 
     fn check_titles(&self, above: &[(String, u64)], header_line: u64) -> Result<()> {
@@ -74,51 +80,54 @@ impl Header {
         Ok(())
     }
 
-    pub fn chunks(&self, lines: Lines) -> impl Iterator<Item = Result<Chunk>> + use<> {
-        let delimiter = self.delimiter;
-        lines.chunks(move |lines, text| {
-            let (start, first_line, mut open) = (text.len(), lines.number + 1, false);
-            while let Some(line) = lines.next()?.filter(|_| text.len() - start < MAX_REQUEST_BYTES) {
-                text.push_str(line);
-                open = ends_in_quotes(line, delimiter, open);
-                if !open {
-                    let is_footer = is_totals(&text[start..], delimiter) && lines.is_at_end()?;
-                    ensure!(!is_footer, "line {first_line}: it looks like a row of totals; remove it, or put its label in quotes to store it");
-                    return Ok(true);
-                }
+    pub fn chunks(&self, text: Text) -> impl Iterator<Item = Result<Chunk>> + use<> {
+        let (delimiter, line_break) = (self.delimiter, text.line_break);
+        text.chunks(move |text: &[u8], is_last: bool| {
+            let Some(length) = record_length(text, delimiter, line_break, is_last)? else { return Ok(None) };
+            let (record, rest) = text.split_at(length);
+            if rest.iter().all(|&byte| byte.is_ascii_whitespace() || byte == delimiter) && is_totals(record, delimiter)
+            {
+                ensure!(!is_last, "it looks like a row of totals; remove it, or put its label in quotes to store it");
+                return Ok(None);
             }
-            ensure!(!open, "line {first_line}: a quote opens here and is never closed");
-            Ok(false)
+            Ok(Some(0..length))
         })
     }
 
-    /// A cell for each name, or `None` for a blank row or the header again.
-    pub fn cells<'a>(&self, record: &'a str) -> Result<Option<Vec<Cell<'a>>>> {
-        let mut cells = split(record, self.delimiter)?;
+    /// Puts a cell for each name in `cells`. Returns false for a blank row or the header again.
+    pub fn split<'a>(&self, record: &'a str, cells: &mut Vec<Cell<'a>>) -> Result<bool> {
+        split_into(cells, record, self.delimiter)?;
         let is_header = cells.len() == self.names.len()
-            && cells.iter().zip(&self.names).all(|(cell, name)| cell.text.trim() == name);
+            && cells.iter().zip(&self.names).all(|(cell, name)| cell.text.trim_ascii() == name);
         if is_header && cells.len() > 1 || cells.iter().all(Cell::is_blank) {
-            return Ok(None);
+            return Ok(false);
         }
-        // Spreadsheets pad rows with empty cells. Only the first column may have values and no name:
-        // that is how pandas and R write their row numbers.
-        let named = self.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-        let unnamed = |position| position > 0 && self.names.get(position).is_none_or(String::is_empty);
-        ensure!(cells.len() >= named, "it has {} of the header's {named} cells", cells.len());
-        if let Some((position, cell)) =
-            cells.iter().enumerate().find(|(position, cell)| unnamed(*position) && !cell.is_blank())
-        {
-            let (position, delimiter) = (position + 1, self.delimiter);
-            bail!(
-                "cell {position}, {}, has no name in the header; a cell that holds {delimiter:?} needs quotes",
-                quoted(&cell.text)
-            );
+        if cells.len() != self.width || self.has_gaps {
+            self.check_unnamed(cells)?;
         }
-        for cell in cells.iter_mut().skip(1).filter(|cell| self.spaced && !cell.quoted) {
-            if let Cow::Borrowed(text) = cell.text {
-                cell.text = text.strip_prefix(' ').unwrap_or(text).into();
+        if self.spaced {
+            for cell in cells.iter_mut().skip(1).filter(|cell| !cell.quoted) {
+                if let Cow::Borrowed(text) = cell.text {
+                    cell.text = text.strip_prefix(' ').unwrap_or(text).into();
+                }
             }
         }
-        Ok(Some(cells))
+        Ok(true)
+    }
+
+    /// Spreadsheets pad rows with empty cells. Only the first column may have values and no name: that is how
+    /// pandas and R write their row numbers.
+    fn check_unnamed(&self, cells: &[Cell]) -> Result<()> {
+        ensure!(cells.len() >= self.width, "it has {} of the header's {} cells", cells.len(), self.width);
+        for (position, cell) in cells.iter().enumerate().skip(1) {
+            ensure!(
+                cell.is_blank() || self.names.get(position).is_some_and(|name| !name.is_empty()),
+                "cell {}, {}, has no name in the header; a cell that holds {:?} needs quotes",
+                position + 1,
+                quoted(&cell.text),
+                char::from(self.delimiter),
+            );
+        }
+        Ok(())
     }
 }

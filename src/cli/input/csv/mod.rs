@@ -13,11 +13,13 @@ pub use cells::split;
 use header::Header;
 
 use super::column::{Column, batch, find_field};
-use super::guess::Guess;
-use super::lines::{Chunk, Lines, first_chunks};
-use super::{Pieces, Sampled, Spelling, dates, find_name, note_missing, numbers};
-use crate::cli::output::note;
-use crate::schema::TableSchema;
+use super::sample::Sample;
+use super::text::{Chunk, Records, Text};
+use super::{Pieces, Spelling, Target, dates, numbers};
+use crate::cli::output::note_once;
+
+/// A number or a date that shows how the file spells them is looked for in this many rows.
+const LEARNT_ROWS: usize = 2000;
 
 struct Layout {
     header: Header,
@@ -33,7 +35,15 @@ impl Layout {
         fn agreed<T: PartialEq + Copy>(mut shown: impl Iterator<Item = T>) -> Option<T> {
             shown.next().filter(|&first| shown.all(|other| other == first))
         }
-        let rows: Vec<_> = chunk.records().filter_map(|(record, _)| self.header.cells(record).ok()?).collect();
+        let mut rows = Vec::new();
+        // What is wrong with a record is said when it is parsed.
+        _ = chunk.each(|record| {
+            let mut cells = Vec::new();
+            if rows.len() < LEARNT_ROWS && self.header.split(record, &mut cells)? {
+                rows.push(cells);
+            }
+            Ok(())
+        });
         let cells = |of_type: fn(&DataType) -> bool| {
             let columns = self.columns.iter().filter(move |(_, field)| of_type(field.data_type()));
             columns.flat_map(|(position, _)| rows.iter().map(|cells| cells[*position].text.trim()))
@@ -43,20 +53,23 @@ impl Layout {
         let decimal = self.spelling.decimal.or_else(|| agreed(cells(fractional).filter_map(numbers::mark_shown_by)));
         let dates =
             self.spelling.dates.or_else(|| agreed(cells(DataType::is_temporal).filter_map(dates::order_shown_by)));
-        self.spelling = Spelling { decimal, dates, doubt_points: self.header.delimiter == ';' };
+        self.spelling = Spelling { decimal, dates, doubt_points: self.header.delimiter == b';' };
     }
 
-    fn parse(&self, records: &mut dyn Iterator<Item = &str>) -> Result<RecordBatch> {
+    fn parse(&self, records: Records) -> Result<Vec<RecordBatch>> {
         let mut columns: Vec<_> = self.columns.iter().map(|(_, field)| Column::new(field)).collect();
         let has_numbers = self.columns.iter().any(|(_, field)| field.data_type().is_numeric());
+        let mut cells = Vec::new();
         for record in records {
-            let Some(cells) = self.header.cells(record)? else { continue };
+            if !self.header.split(record, &mut cells)? {
+                continue;
+            }
             // Quotes tell the empty string from null, unless the writer quoted even the numbers.
-            let quotes_tell = !has_numbers || cells.iter().any(|cell| !cell.quoted);
+            let quotes_tell = || !has_numbers || cells.iter().any(|cell| !cell.quoted);
             for (column, (position, field)) in columns.iter_mut().zip(&self.columns) {
                 let cell = &cells[*position];
                 if cell.text.is_empty()
-                    && !(cell.quoted && quotes_tell)
+                    && !(cell.quoted && quotes_tell())
                     && (field.is_nullable() || self.key.contains(field.name()))
                 {
                     column.push_null();
@@ -67,33 +80,34 @@ impl Layout {
                 }
             }
         }
-        batch(self.columns.iter().map(|(_, field)| field.name()).zip(columns))
+        Ok(vec![batch(self.columns.iter().map(|(_, field)| field.name()).zip(columns))?])
     }
 }
 
-pub fn pieces(mut lines: Lines, table: &TableSchema, spelling: Spelling) -> Result<Pieces> {
-    let fields = table.arrow().fields();
-    let key: Vec<_> = table.key().iter().map(|&column| table.field(column).name().clone()).collect();
+pub fn pieces(mut text: Text, target: &Target) -> Result<Pieces> {
+    let fields = target.table.arrow().fields();
+    let key: Vec<_> = target.key_names().into_iter().filter(|name| !target.is_partition(name)).collect();
     let names: Vec<_> = fields.iter().map(|field| field.name().clone()).collect();
-    let Some(header) = Header::find(&mut lines, &key, &names)? else { return Ok(Box::new(std::iter::empty())) };
+    let Some(header) = Header::find(&mut text, &key, &names)? else { return Ok(Box::new(std::iter::empty())) };
+    let line = || format!("line {}", text.lines_read.max(1));
     let mut columns: Vec<(usize, FieldRef)> = Vec::new();
     for (position, name) in header.names.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
-        let field = &fields[find_field(fields, name).with_context(|| format!("line {}", lines.number))?];
+        let field = &fields[find_field(fields, name).with_context(line)?];
         ensure!(
             columns.iter().all(|(_, known)| known != field),
-            "line {}: column '{}' is given twice",
-            lines.number,
+            "{}: column '{}' is given twice",
+            line(),
             field.name()
         );
         columns.push((position, field.clone()));
     }
-    note_missing(table, |name| columns.iter().any(|(_, field)| field.name() == name));
+    target.note_missing(|name| columns.iter().any(|(_, field)| field.name() == name));
     if header.names[0].is_empty() {
-        note("skipping the first column, which has no name");
+        note_once("skipping the first column, which has no name".into());
     }
 
-    let mut chunks = header.chunks(lines).peekable();
-    let mut layout = Layout { header, columns, key, spelling };
+    let mut chunks = header.chunks(text).peekable();
+    let mut layout = Layout { header, columns, key, spelling: target.spelling };
     if let Some(Ok(first)) = chunks.peek() {
         layout.learn_spelling(first);
     }
@@ -104,25 +118,18 @@ pub fn pieces(mut lines: Lines, table: &TableSchema, spelling: Spelling) -> Resu
     })))
 }
 
-pub fn sample(mut lines: Lines, key: &[String], indexed: &[String]) -> Result<Vec<Sampled>> {
-    let header = Header::find(&mut lines, key, indexed)?.context("it is empty")?;
-    let mut guesses: Vec<_> = header.names.iter().map(|_| Guess::Unknown).collect();
-    for chunk in first_chunks(header.chunks(lines)) {
-        for (record, line) in chunk?.records() {
-            let cells = header.cells(record).with_context(|| format!("line {line}"))?.unwrap_or_default();
-            guesses.iter_mut().zip(cells).for_each(|(guess, cell)| guess.see_cell(&cell.text, header.delimiter));
+pub fn sample(mut text: Text, sample: &mut Sample, key: &[String], indexed: &[String]) -> Result<()> {
+    let Some(header) = Header::find(&mut text, key, indexed)? else { return Ok(()) };
+    let earlier = sample.columns().len();
+    let named = header.names.iter().enumerate().filter(|(_, name)| !name.is_empty());
+    let columns: Vec<_> = named.map(|(cell, name)| (cell, sample.column(name, earlier))).collect();
+    sample.read(header.chunks(text), |sample, record| {
+        let mut cells = Vec::new();
+        if header.split(record, &mut cells)? {
+            for &(cell, column) in &columns {
+                sample.columns()[column].1.see_cell(&cells[cell].text, header.delimiter);
+            }
         }
-    }
-    // A column that the user has named gets that spelling.
-    let mut spelt = [key, indexed].concat();
-    spelt.sort();
-    spelt.dedup();
-    let column = |(name, guess): (&String, Guess)| {
-        let name = find_name(&spelt, name)
-            .map(|position| &spelt[position])
-            .filter(|name| !header.names.contains(name))
-            .unwrap_or(name);
-        guess.column(name, key.contains(name))
-    };
-    Ok(header.names.iter().zip(guesses).filter(|(name, _)| !name.is_empty()).map(column).collect())
+        Ok(())
+    })
 }
