@@ -124,12 +124,15 @@ class _Calls(Generic[_Table]):
         shards: int | None = None,
         sequence: str | None = None,
         repeated_keys: Literal["refuse", "keep_first", "keep_last"] = "refuse",
+        wait: bool = False,
         timeout: float | None = None,
     ) -> _Table:
         """Opens a table. A Lance table in the store that Pennon has not served yet is adopted.
 
         For adoption, `key` and `shards` apply if the table declares none, and `repeated_keys` says what to do
         about a key that it holds more than once. With a `sequence` column, the greatest value is kept.
+
+        With `wait`, a node that is unavailable is tried again, as it is for a write.
         """
         if repeated_keys not in _REPEATED_KEYS:
             raise InvalidInput(f"repeated_keys must be one of {', '.join(_REPEATED_KEYS)}, not {repeated_keys!r}")
@@ -142,7 +145,8 @@ class _Calls(Generic[_Table]):
             sequence=sequence,
             repeated_keys=repeated,
         )
-        return self._table(self._connection, await self._connection.call("OpenTable", request, timeout))
+        send = self._connection.insist if wait else self._connection.call
+        return self._table(self._connection, await send("OpenTable", request, timeout))
 
     @operation
     async def list_tables(self, *, timeout: float | None = None) -> list[str]:

@@ -92,7 +92,7 @@ class Encoder:
         if hasattr(rows, "__arrow_c_stream__") or hasattr(rows, "__arrow_c_array__"):
             return _checked(pa.table, rows)
         if isinstance(rows, Iterable) and not isinstance(rows, (str, bytes)):
-            return self._from_list(list(rows), partial)
+            return self._from_list(rows if type(rows) is list else list(rows), partial)
         raise InvalidInput(f"rows must be Arrow data, a DataFrame or a list of dicts, not {type(rows).__name__}")
 
     def keys(self, keys: Keys) -> bytes:
@@ -126,6 +126,8 @@ class Encoder:
     def _from_list(self, rows: list[Any], partial: bool) -> pa.Table:
         if not rows:
             return pa.schema(self._types.items()).empty_table()
+        if (columns := _uniform_columns(rows)) is not None:
+            return self._from_columns(columns)
         if all(isinstance(row, Mapping) for row in rows):
             names = dict.fromkeys(name for row in rows for name in row) or self._types
             if partial and (short := next((row for row in rows if len(row) < len(names)), None)) is not None:
@@ -160,7 +162,17 @@ class Encoder:
         if getattr(values, "dtype", "O") != "O":
             return _values.array(name, values, None)  # type: ignore[arg-type]
         # A column that the table lacks is sent too, for the node to refuse by name.
-        return _values.array(name, list(values), self._types.get(name))
+        return _values.array(name, values if type(values) is list else list(values), self._types.get(name))
+
+
+def _uniform_columns(rows: list[Any]) -> list[tuple[Any, list[Any]]] | None:
+    """The columns of plain dicts that all have the same keys, as most lists of rows are."""
+    if set(map(type, rows)) != {dict} or sum(map(len, rows)) != len(rows) * len(rows[0]) or not rows[0]:
+        return None
+    try:
+        return [(name, [row[name] for row in rows]) for name in rows[0]]
+    except KeyError:
+        return None
 
 
 def _checked(build: Any, *arguments: Any) -> pa.Table:

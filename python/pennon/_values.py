@@ -7,8 +7,10 @@ to a narrower float is allowed.
 
 import datetime as dt
 import math
+import struct
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from itertools import count, starmap
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ import pyarrow as pa
 
 from ._errors import InvalidInput
 
-CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
+CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, ArithmeticError)
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _FRACTIONAL = (float, np.floating, Decimal)
@@ -27,12 +29,36 @@ _LARGEST_FLOAT = {16: float(np.finfo(np.float16).max), 32: float(np.finfo(np.flo
 def array(name: str, values: Sequence[Any], kind: pa.DataType | None) -> pa.Array:
     """The column `name`, of the type `kind`, or else of the type that the values suggest."""
     try:
+        if (vectors := _vectors(values, kind)) is not None:
+            return vectors
         if kind is not None:
             _refuse_loss(values, kind)
         return pa.array(values, kind)
     except CONVERSION_ERRORS as error:
         wanted = "" if kind is None else f" as {kind}"
         raise InvalidInput(f"column '{name}' cannot hold these values{wanted}: {error}") from None
+
+
+def _vectors(values: Sequence[Any], kind: pa.DataType | None) -> pa.Array | None:
+    """A column of whole vectors, built faster than pyarrow does it. None if it is anything else, or has a flaw."""
+    if not (isinstance(kind, pa.FixedSizeListType) and pa.types.is_floating(kind.value_type)):
+        return None
+    number, forms = np.dtype(f"f{kind.value_type.byte_width}"), set(map(type, values))
+    if forms not in ({list}, {np.ndarray}) or set(map(len, values)) != {kind.list_size}:
+        return None
+    # Arrow's pool keeps its pages, where a large allocation of Python's would fault them in afresh.
+    flat = np.frombuffer(pa.allocate_buffer(len(values) * kind.list_size * number.itemsize), number)
+    try:
+        if forms == {list}:
+            row, target = struct.Struct(f"={kind.list_size}{number.char}"), flat.view(np.uint8).data
+            for start, packed in zip(count(0, row.size), starmap(row.pack, values)):
+                target[start : start + len(packed)] = packed
+        else:
+            with np.errstate(over="raise"):
+                np.concatenate(values, out=flat)
+    except (struct.error, TypeError):
+        return None
+    return pa.FixedSizeListArray.from_arrays(flat, type=kind)
 
 
 def _refuse_loss(values: Sequence[Any], kind: pa.DataType) -> None:
@@ -55,8 +81,8 @@ def _refuse_loss(values: Sequence[Any], kind: pa.DataType) -> None:
     elif isinstance(kind, pa.BaseExtensionType):
         _refuse_loss(values, kind.storage_type)
     elif pa.types.is_integer(kind):
-        for value in values:
-            if type(value) is not int and isinstance(value, _FRACTIONAL) and value % 1 != 0:
+        for value in () if set(map(type, values)) == {int} else values:
+            if isinstance(value, _FRACTIONAL) and value % 1 != 0:
                 raise ValueError(f"{value!r} would be cut short")
     elif pa.types.is_temporal(kind):
         for value in values:
@@ -76,11 +102,11 @@ def _present(values: Sequence[Any]) -> list[Any]:
 
 def _refuse_lost_fields(values: Sequence[Any], kind: pa.StructType) -> None:
     names = [field.name for field in kind]
-    structs = [value if isinstance(value, Mapping) else dict(zip(names, value, strict=True)) for value in values]
-    if unknown := {name for struct in structs for name in struct}.difference(names):
+    records = [value if isinstance(value, Mapping) else dict(zip(names, value, strict=True)) for value in values]
+    if unknown := {name for record in records for name in record}.difference(names):
         raise ValueError(f"there is no field {unknown.pop()!r}")
     for field in kind:
-        _refuse_loss([struct.get(field.name) for struct in structs], field.type)
+        _refuse_loss([record.get(field.name) for record in records], field.type)
 
 
 def _refuse_guessed_time(value: Any, kind: pa.DataType) -> None:

@@ -81,6 +81,12 @@ LOSSES = [
     (pa.list_(pa.string()), "tag"),
     (pa.list_(pa.int32()), [1, 2.5]),
     (pa.list_(pa.float32(), 2), [1.0]),
+    (pa.list_(pa.float32(), 2), np.ones(3)),
+    (pa.list_(pa.float32(), 2), np.ones((2, 2))),
+    (pa.list_(pa.float32(), 2), np.array(["1", "2"])),
+    (pa.list_(pa.float32(), 2), np.array([1.0, 1e300])),
+    (pa.list_(pa.float32(), 2), [1.0, 1e300]),
+    (pa.list_(pa.float32(), 2), [1.0, "2"]),
     (pa.struct({"x": pa.int32()}), {"x": 1, "y": 2}),
     (pa.list_(pa.struct({"x": pa.int32()})), [{"x": 0.5}]),
 ]
