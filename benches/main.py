@@ -7,15 +7,23 @@ import tempfile
 import traceback
 from pathlib import Path
 
+import suite_python
 import suite_queries
 import suite_scale
+import suite_spark
 import suite_stream
 from measure import Result, Run, Setup, markdown
 from workloads import STREAM_WRITES
 
-SUITES = {"stream": suite_stream.PARTS, "scale": suite_scale.PARTS, "queries": suite_queries.PARTS}
+SUITES = {
+    "stream": suite_stream.PARTS,
+    "scale": suite_scale.PARTS,
+    "queries": suite_queries.PARTS,
+    "python": suite_python.PARTS,
+    "spark": suite_spark.PARTS,
+}
 PARTS = {f"{suite}.{part.__name__}": part for suite, parts in SUITES.items() for part in parts}
-NEEDS = {"scale.s3": "minio", "queries.vectors": "fashion"}
+NEEDS = {"scale.s3": "minio", "queries.vectors": "fashion", "spark.streaming": "java"}
 MIN_ROWS = 2000
 
 
