@@ -104,3 +104,12 @@ need_azurite() {
     say "Installing Azurite in $cache"
     npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$cache/azurite" azurite@3.35.0 >&2
 }
+
+need_java() { java -version 2> /dev/null || install_packages default-jre-headless openjdk@17; }
+
+# PyFlink pins old versions of what the other tests need, so it has an environment of its own.
+need_flink() {
+    export FLINK_PYTHON="$cache/flink/bin/python"
+    [ -x "$cache/flink/bin/pip" ] || python3 -m venv --clear "$cache/flink"
+    "$cache/flink/bin/pip" install --quiet --disable-pip-version-check --no-compile -r examples/flink/requirements.txt >&2
+}
