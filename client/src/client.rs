@@ -80,7 +80,7 @@ impl Client {
 
     /// The rows of `keys`, in their order. Missing keys are left out.
     pub async fn get(&self, table: &str, keys: &RecordBatch, columns: Option<Columns>) -> Result<Rows> {
-        let request = GetRequest { table: table.to_owned(), keys: encode_rows(keys)?, columns };
+        let request = GetRequest { table: table.to_owned(), keys: encode_rows(keys)?, columns, at: None };
         Ok(Rows::new(self.stub().get(request).await?.into_inner()))
     }
 

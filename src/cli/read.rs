@@ -79,7 +79,7 @@ impl Scan {
     async fn request(self, session: &Session) -> Result<ScanRequest> {
         let Selection { table, filter, explain } = self.selection;
         let filter = filter.message(&table, session).await?;
-        Ok(ScanRequest { table, filter, columns: self.columns.message(), limit: self.limit, explain })
+        Ok(ScanRequest { table, filter, columns: self.columns.message(), limit: self.limit, explain, at: None })
     }
 }
 
@@ -93,7 +93,8 @@ pub struct Count {
 impl Count {
     pub async fn run(self, session: &mut Session) -> Result<()> {
         let Selection { table, filter, explain: explained } = self.selection;
-        let request = CountRequest { filter: filter.message(&table, session).await?, table, explain: explained };
+        let request =
+            CountRequest { filter: filter.message(&table, session).await?, table, explain: explained, at: None };
         let count = session.client.stub().count(request).await?.into_inner();
         session.out.result(count.rows, json!({ "rows": count.rows }))?;
         explain(&count.steps, &session.out)
@@ -184,6 +185,7 @@ impl Ranking {
             }),
             text: self.text.map(|query| TextQuery { query, columns: self.text_column, all_words: self.all_words }),
             table: scan.table,
+            at: scan.at,
             filter: scan.filter,
             columns: scan.columns,
             explain: scan.explain,

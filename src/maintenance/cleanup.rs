@@ -61,11 +61,12 @@ impl Cleaner {
         self.ledger.read(&first, versions.iter().map(|version| version.number).collect()).await?;
         let spares_foreign = first.has_detached_versions().await?;
 
+        let judging = base.holds.versions.write().await;
         let mut turn = base.turn().await?;
         let head = turn.head().clone();
         self.ledger.read(&first, (first.version() + 1..=head.dataset().version()).collect()).await?;
         let retention = older_than.or(head.settings().retention);
-        let pinned = base.shards.pinned_versions();
+        let pinned = [base.shards.pinned_versions(), base.holds.read_versions()].concat();
         let mut verdict = self.judge(head.dataset(), &listing, &versions, retention, &pinned, spares_foreign).await?;
         let mut failure = None;
         if verdict.has_own_orphans {
@@ -82,6 +83,7 @@ impl Cleaner {
 
         // Manifests go first, so that no version is left with part of its files.
         let (count, bytes) = (verdict.versions.len() as u64, first.remove_versions(verdict.versions).await?);
+        drop(judging);
         progress.add(|report| {
             report.versions_removed += count;
             report.bytes_removed += bytes + staged_bytes;
@@ -146,16 +148,14 @@ impl Cleaner {
         let mut in_use: HashSet<_> = ledger::entries(head).into_iter().collect();
         for &number in &held {
             let Some(version) = head.at(number).await? else { continue };
-            let is_read = pinned.contains(&number);
-            in_use.extend(ledger::entries(&version).into_iter().filter(|entry| is_read || entry.kind != KEY_INDEXES));
+            in_use.extend(ledger::entries(&version));
         }
 
         let mut verdict = Verdict::default();
         verdict.versions.extend(expired.iter().filter(|version| !held.contains(&version.number)).cloned());
         for (entry, objects) in listing.iter().filter(|(entry, _)| !in_use.contains(entry)) {
             let goes = match self.ledger.last_use(entry) {
-                // Only Pennon reads key indexes, and it reads no old version.
-                Some(last_use) => last_use < oldest_kept || entry.kind == KEY_INDEXES,
+                Some(last_use) => last_use < oldest_kept,
                 None if entry.is_ours() => {
                     verdict.has_own_orphans = true;
                     true

@@ -100,10 +100,13 @@ impl Head {
         Ok(parent.dataset().next_fragment_id())
     }
 
-    /// A head repeats no key, and no edit of Pennon's makes it do so.
+    /// A head repeats no key, and no edit of Pennon's but a restore makes it do so.
     fn stamp(&self, edit: &Edit) -> Edit {
         let mut edit = edit.clone();
-        edit.settings.get_or_insert_with(|| self.settings().clone()).unique_below = self.dataset().next_fragment_id();
+        let settings = edit.settings.get_or_insert_with(|| self.settings().clone());
+        if edit.restored.is_none() {
+            settings.unique_below = self.dataset().next_fragment_id();
+        }
         edit
     }
 }

@@ -5,13 +5,17 @@
 //! Both commit through `Base`, one at a time, each on exactly the version that it last read.
 
 mod adopt;
+mod alter;
+mod backfill;
 mod base;
 mod cleanup;
+mod column_files;
 mod columns;
 mod compaction;
 mod disk_use;
 mod drop;
 mod head;
+mod holds;
 mod indexes;
 mod keys;
 mod ledger;
@@ -19,12 +23,16 @@ mod merge;
 mod progress;
 mod promote;
 mod repeats;
+mod restore;
 mod scheduler;
 mod staging;
 mod verify;
 
 pub use adopt::{Adoption, is_served, prepare};
+pub use alter::Altering;
+pub use backfill::{Filled, Filling};
 pub use drop::drop_table;
+pub use holds::Holds;
 pub use progress::{Progress, Report};
 pub use repeats::Keep;
 pub use scheduler::Maintainer;

@@ -14,7 +14,7 @@ use tokio_util::task::TaskTracker;
 use super::base::Base;
 use super::cleanup::Cleaner;
 use super::compaction::{self, Effort};
-use super::{Progress, disk_use, indexes, verify};
+use super::{Holds, Progress, disk_use, indexes, verify};
 use crate::error::{Error, Result};
 use crate::format::dataset::{Edit, Settings};
 use crate::runtime::Runtimes;
@@ -42,9 +42,9 @@ enum Duty {
 
 /// Looks after one table until it is stopped.
 pub struct Maintainer {
-    base: Base,
+    pub(super) base: Base,
     /// Held by the long job that is running.
-    long_lane: Mutex<Cleaner>,
+    pub(super) long_lane: Mutex<Cleaner>,
     new_version: Notify,
     errors: parking_lot::Mutex<BTreeMap<Duty, Error>>,
     stopping: CancellationToken,
@@ -52,9 +52,9 @@ pub struct Maintainer {
 }
 
 impl Maintainer {
-    pub fn start(shards: Arc<ShardSet>, runtimes: Runtimes) -> Arc<Self> {
+    pub fn start(shards: Arc<ShardSet>, holds: Arc<Holds>, runtimes: Runtimes) -> Arc<Self> {
         let this = Arc::new(Self {
-            base: Base::new(shards),
+            base: Base::new(shards, holds),
             long_lane: Mutex::default(),
             new_version: Notify::new(),
             errors: Default::default(),
@@ -152,13 +152,13 @@ impl Maintainer {
         disk_use::measure(self.base.shards.base().dataset()).await
     }
 
-    async fn job(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+    pub(super) async fn job<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let _running = self.running.token();
         let outcome = self.stopping.run_until_cancelled(Box::pin(work)).await;
         outcome.unwrap_or_else(|| Err(Error::Unavailable("the table is closed".into())))
     }
 
-    async fn merge(&self, progress: &Progress) -> Result<()> {
+    pub(super) async fn merge(&self, progress: &Progress) -> Result<()> {
         progress.stage("merging generations");
         Box::pin(self.base.merge(progress)).await?;
         self.new_version.notify_one();

@@ -37,10 +37,7 @@ impl TableSchema {
     ///
     /// If `key` is empty, the key is the one that Lance's metadata in `columns` declares, if any.
     pub fn define(columns: &Schema, key: &[String], indexes: &[(String, IndexKind)]) -> Result<Self> {
-        let mut fields = Definer::default().fields(columns.fields(), "", 0)?;
-        if let Some(field) = fields.iter().find(|field| is_reserved(field.name())) {
-            return Err(refused(field.name(), "the name is reserved"));
-        }
+        let mut fields = defined_columns(columns.fields(), 0)?;
         let key = if key.is_empty() { declared_key(columns) } else { key.to_vec() };
         mark_key(&mut fields, &key, columns)?;
 
@@ -65,15 +62,22 @@ impl TableSchema {
         if self.indexes.iter().any(|index| index.column == column && same_kind(index)) {
             return Err(refused(column_name, "the same kind of index is asked for twice"));
         }
-        // Lance's own default name, with a number if the column has several indexes.
-        let taken = self.indexes.iter().filter(|index| index.column == column).count();
-        let name = if taken == 0 { format!("{column_name}_idx") } else { format!("{column_name}_idx{}", taken + 1) };
+        let name = IndexSpec::free_name(column_name, |name| self.indexes.iter().any(|index| index.name == name));
         self.indexes.push(IndexSpec { name, column, kind: kind.clone() });
         Ok(())
     }
 }
 
-fn refused(column: &str, reason: impl Display) -> Error {
+/// Columns as they are stored, in a table that has `other_fields` fields besides.
+pub(super) fn defined_columns(columns: &Fields, other_fields: usize) -> Result<Vec<Field>> {
+    let fields = Definer { fields: other_fields }.fields(columns, "", 0)?;
+    match fields.iter().find(|field| is_reserved(field.name())) {
+        Some(field) => Err(refused(field.name(), "the name is reserved")),
+        None => Ok(fields),
+    }
+}
+
+pub(super) fn refused(column: &str, reason: impl Display) -> Error {
     Error::Invalid(format!("column '{column}': {reason}"))
 }
 
@@ -138,7 +142,6 @@ pub fn fixed_bytes(data_type: &DataType) -> usize {
 }
 
 /// Walks a schema, counting its fields. `path` is always the dotted name of the field in hand.
-#[derive(Default)]
 struct Definer {
     fields: usize,
 }

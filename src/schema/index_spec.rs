@@ -16,6 +16,15 @@ pub struct IndexSpec {
     pub kind: IndexKind,
 }
 
+impl IndexSpec {
+    /// Lance's own default name, with a number if that is taken.
+    pub(super) fn free_name(column: &str, is_taken: impl Fn(&str) -> bool) -> String {
+        let mut names =
+            std::iter::once(format!("{column}_idx")).chain((2..).map(|number| format!("{column}_idx{number}")));
+        names.find(|name| !is_taken(name)).expect("the numbers have no end")
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum IndexKind {

@@ -1,5 +1,6 @@
 //! What a table holds: its columns, key and indexes, and whether given rows fit them.
 
+mod alter;
 mod conform;
 mod define;
 mod index_spec;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use lance_core::datatypes::Schema as LanceSchema;
 
+pub use alter::{Alteration, Draft};
 pub use conform::Misfit;
 pub use define::fixed_bytes;
 pub use index_spec::{IndexKind, IndexSpec, Metric, TextOptions};
@@ -84,6 +86,16 @@ impl TableSchema {
     pub fn project(&self, columns: &[FieldId]) -> SchemaRef {
         let fields = columns.iter().map(|&column| self.arrow.fields()[self.position(column)].clone());
         Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+    }
+
+    /// A table of just these columns, with no indexes.
+    pub fn only(&self, columns: &[FieldId]) -> Self {
+        let fields = columns.iter().map(|&column| self.lance.fields[self.position(column)].clone());
+        Self::new(LanceSchema { fields: fields.collect(), metadata: Default::default() }, Vec::new())
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.lance == other.lance && self.indexes == other.indexes
     }
 }
 

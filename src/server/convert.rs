@@ -21,7 +21,7 @@ use crate::query::vector::VectorQuery;
 use crate::query::{Search, Trace};
 use crate::schema::{FieldId, IndexKind, TextOptions};
 use crate::shard::ShardStatus;
-use crate::table::{Definition, Table, TableStatus};
+use crate::table::{Definition, Reader, Table, TableStatus};
 
 const DEFAULT_LIMIT: u32 = 10;
 /// gRPC carries an error's message in a header, and clients refuse large headers.
@@ -87,18 +87,19 @@ macro_rules! text_options {
     ($from:expr => $($to:ident)::+ { $($field:ident),* }) => { $($to)::+ { $($field: $from.$field),* } };
 }
 
-pub(super) fn definition(request: proto::CreateTableRequest) -> Result<Definition> {
-    let index = |index: proto::Index| {
-        let kind = match index.kind {
-            Some(Kind::Vector(vector)) => {
-                IndexKind::Vector(given(vector.metric).map(|metric| metric.parse()).transpose()?.unwrap_or_default())
-            }
-            Some(Kind::Text(text)) => IndexKind::Text(text_options!(text => TextOptions)),
-            Some(Kind::Btree(_)) => IndexKind::BTree,
-            None => return Err(Error::Invalid(format!("the index on column '{}' has no kind", index.column))),
-        };
-        Ok((index.column, kind))
+pub(super) fn index(index: proto::Index) -> Result<(String, IndexKind)> {
+    let kind = match index.kind {
+        Some(Kind::Vector(vector)) => {
+            IndexKind::Vector(given(vector.metric).map(|metric| metric.parse()).transpose()?.unwrap_or_default())
+        }
+        Some(Kind::Text(text)) => IndexKind::Text(text_options!(text => TextOptions)),
+        Some(Kind::Btree(_)) => IndexKind::BTree,
+        None => return Err(Error::Invalid(format!("the index on column '{}' has no kind", index.column))),
     };
+    Ok((index.column, kind))
+}
+
+pub(super) fn definition(request: proto::CreateTableRequest) -> Result<Definition> {
     Ok(Definition {
         columns: ipc::read(request.schema, limits::REQUEST)?.schema,
         key: request.key,
@@ -134,22 +135,23 @@ pub(super) fn table_info(table: &Table) -> Result<proto::TableInfo> {
         key: schema.key().iter().copied().map(name).collect(),
         shards: table.shards().shards().len() as u32,
         indexes: indexes.collect(),
+        index_names: table.index_names(),
         shard_by: table.shard_column().map(name).unwrap_or_default(),
         ..Default::default()
     })
 }
 
-pub(super) fn columns(table: &Table, columns: Option<proto::Columns>) -> Result<Vec<FieldId>> {
+pub(super) fn columns(table: &Reader, columns: Option<proto::Columns>) -> Result<Vec<FieldId>> {
     table.columns(columns.as_ref().map(|columns| &columns.names[..]))
 }
 
-pub(super) fn filter(table: &Table, filter: Option<proto::Filter>) -> Result<Option<Filter>> {
+pub(super) fn filter(table: &Reader, filter: Option<proto::Filter>) -> Result<Option<Filter>> {
     let Some(filter) = filter else { return Ok(None) };
     let parameters = Some(filter.parameters).filter(|bytes| !bytes.is_empty()).map(batch).transpose()?;
     Filter::parse(table.schema(), &filter.sql, parameters.as_ref()).map(Some)
 }
 
-pub(super) fn search(table: &Table, mut request: proto::SearchRequest) -> Result<Search> {
+pub(super) fn search(table: &Reader, mut request: proto::SearchRequest) -> Result<Search> {
     // Stock Lance has its users name the ranking's column, which a search here always adds.
     let ranking = match (&request.vector, &request.text) {
         (Some(_), Some(_)) => "_relevance_score",

@@ -5,11 +5,13 @@
 //! ```
 
 mod access;
+mod columns;
 mod convert;
 mod gate;
 pub mod limits;
 mod listener;
 mod page;
+mod history;
 mod reply;
 mod routes;
 mod service;

@@ -9,12 +9,12 @@ use tonic::{Request, Response, Status, Streaming};
 use super::access::{Caller, Right};
 use super::reply::{self, Chunks, Stream};
 use super::write::Writes;
-use super::{convert, status};
+use super::{columns, convert, history, status};
 use crate::error::Result;
 use crate::query::{self, Trace};
 use crate::table::Job;
 
-type Reply<T> = Result<Response<T>, Status>;
+pub(super) type Reply<T> = Result<Response<T>, Status>;
 
 pub(super) struct Service {
     pub stopping: CancellationToken,
@@ -98,6 +98,7 @@ impl Pennon for Service {
         let (caller, request) = Caller::of(request)?;
         let table = caller.table(&request.table, Right::Read).await?;
         rows(&caller, async move {
+            let table = table.reader(history::at(request.at)).await?;
             let rows = table.get(&convert::batch(request.keys)?, convert::columns(&table, request.columns)?).await?;
             Chunks::start(rows, Arc::default()).await
         })
@@ -110,6 +111,7 @@ impl Pennon for Service {
         let (caller, request) = Caller::of(request)?;
         let table = caller.table(&request.table, Right::Read).await?;
         rows(&caller, async move {
+            let table = table.reader(history::at(request.at)).await?;
             let (filter, columns) =
                 (convert::filter(&table, request.filter)?, convert::columns(&table, request.columns)?);
             let (limit, trace) = (request.limit.map(|limit| limit as usize), Arc::new(Trace::new(request.explain)));
@@ -122,6 +124,7 @@ impl Pennon for Service {
         let (caller, request) = Caller::of(request)?;
         let table = caller.table(&request.table, Right::Read).await?;
         let count = async move {
+            let table = table.reader(history::at(request.at)).await?;
             let (filter, trace) = (convert::filter(&table, request.filter)?, Arc::new(Trace::new(request.explain)));
             let rows = query::count(table.view().await?, filter, trace.clone()).await? as u64;
             Ok(proto::CountResponse { rows, steps: convert::steps(&trace) })
@@ -132,14 +135,47 @@ impl Pennon for Service {
     type SearchStream = Stream<proto::RowChunk>;
 
     async fn search(&self, request: Request<proto::SearchRequest>) -> Reply<Self::SearchStream> {
-        let (caller, request) = Caller::of(request)?;
+        let (caller, mut request) = Caller::of(request)?;
         let table = caller.table(&request.table, Right::Read).await?;
         rows(&caller, async move {
+            let table = table.reader(history::at(request.at.take())).await?;
             let trace = Arc::new(Trace::new(request.explain));
             let search = convert::search(&table, request)?;
             Chunks::start(query::search(table.view().await?, search, trace.clone()).await?, trace).await
         })
         .await
+    }
+
+    type AlterStream = Stream<proto::JobUpdate>;
+
+    async fn alter(&self, request: Request<proto::AlterRequest>) -> Reply<Self::AlterStream> {
+        columns::alter(request)
+    }
+
+    type BackfillStream = Stream<proto::BackfillUpdate>;
+
+    async fn backfill(&self, request: Request<Streaming<proto::BackfillRequest>>) -> Reply<Self::BackfillStream> {
+        columns::backfill(request).await
+    }
+
+    async fn list_versions(&self, request: Request<proto::HistoryRequest>) -> Reply<proto::Versions> {
+        history::versions(request).await
+    }
+
+    async fn list_tags(&self, request: Request<proto::HistoryRequest>) -> Reply<proto::Tags> {
+        history::tags(request).await
+    }
+
+    async fn create_tag(&self, request: Request<proto::CreateTagRequest>) -> Reply<proto::Tag> {
+        history::create_tag(request).await
+    }
+
+    async fn delete_tag(&self, request: Request<proto::DeleteTagRequest>) -> Reply<proto::DeleteTagResponse> {
+        history::delete_tag(request).await
+    }
+
+    async fn restore(&self, request: Request<proto::RestoreRequest>) -> Reply<proto::RestoreResponse> {
+        history::restore(request).await
     }
 
     type FlushStream = Stream<proto::JobUpdate>;

@@ -44,7 +44,7 @@ impl Writes {
     }
 
     pub async fn submit(&self, request: WriteRequest) -> Result<Submitted> {
-        let table = self.caller.table(&request.table, Right::Write).await?;
+        let table = self.caller.catalog(&request.table, Right::Write)?.writable(&request.table).await?;
         let (bytes, change): (_, fn(_) -> _) = match request.change {
             Some(write_request::Change::Upsert(rows)) => (rows, Change::Upsert),
             Some(write_request::Change::Delete(keys)) => (keys, Change::Delete),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use foldhash::fast::FixedState;
 use futures::future::join_all;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use object_store::path::Path;
 use parking_lot::RwLock;
 use tokio::sync::Mutex;
@@ -76,8 +76,9 @@ impl Catalog {
 
     /// One of Pennon's tables. Waits for its replay if that is under way.
     pub async fn table(self: &Arc<Self>, name: &str) -> Result<Arc<Table>> {
-        if let Some(table) = self.open.read().get(name) {
-            return Ok(table.clone());
+        let open = self.open.read().get(name).cloned();
+        if let Some(table) = open {
+            return Ok(if table.maintainer.take_outdated() { self.follow(table).boxed().await } else { table });
         }
         self.in_turn(name, |catalog, name, root| async move { catalog.open_served(&name, &root).await }).await
     }

@@ -10,6 +10,7 @@ use tokio::task::JoinHandle;
 use super::Table;
 use crate::error::{Error, Result};
 use crate::maintenance::{Progress, Report};
+use crate::runtime::Runtimes;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Job {
@@ -27,6 +28,14 @@ pub struct Running {
 }
 
 impl Running {
+    pub(super) fn start<F: Future<Output = Result<()>> + Send + 'static>(
+        runtimes: &Runtimes,
+        work: impl FnOnce(Progress) -> F,
+    ) -> Self {
+        let (reporter, progress) = Progress::new();
+        Self { progress, task: runtimes.background.spawn(work(reporter)) }
+    }
+
     pub async fn finish(self) -> Result<Report> {
         self.task.await??;
         Ok(self.progress.borrow().1.clone())
@@ -35,11 +44,21 @@ impl Running {
 
 impl Table {
     pub fn start(self: &Arc<Self>, job: Job) -> Running {
-        let (table, (reporter, progress)) = (self.clone(), Progress::new());
-        Running { progress, task: self.runtimes.background.spawn(async move { table.run(job, &reporter).await }) }
+        let table = self.clone();
+        Running::start(&self.runtimes, |progress| async move { table.run(job, &progress).await })
     }
 
-    async fn run(&self, job: Job, progress: &Progress) -> Result<()> {
+    pub(super) async fn run(self: &Arc<Self>, job: Job, progress: &Progress) -> Result<()> {
+        self.across_handovers(|table| async move { table.run_here(job, progress).await }).await
+    }
+
+    /// Puts every acknowledged write in the base table.
+    pub(super) async fn merge_all(&self, progress: &Progress) -> Result<()> {
+        self.flush(progress).await?;
+        self.maintainer.merge_generations(progress).await
+    }
+
+    async fn run_here(&self, job: Job, progress: &Progress) -> Result<()> {
         self.shards.confirm_ownership().await?;
         match job {
             Job::Flush => self.flush(progress).await,

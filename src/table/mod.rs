@@ -2,21 +2,31 @@
 //!
 //! `Catalog` and `Table` are the whole engine as an adapter sees it.
 
+mod alter;
+mod backfill;
 mod catalog;
 mod definition;
+mod handover;
 mod heal;
+mod history;
 mod jobs;
 mod read;
 mod write;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use futures::future::join_all;
 use parking_lot::RwLock;
 
+pub use self::backfill::Backfill;
 pub use self::catalog::Catalog;
 pub use self::definition::Definition;
+use self::handover::Seat;
+pub use self::handover::{Paused, Writable};
+pub use self::history::{At, VersionInfo};
 pub use self::jobs::{Job, Running};
+pub use self::read::Reader;
 pub use self::write::{Change, Pending, Routed};
 use crate::budget::Budget;
 use crate::error::{Error, Result};
@@ -39,6 +49,9 @@ pub struct Table {
     budget: Budget,
     /// Held for reading while a write is queued, so that none is queued after this turns false.
     takes_writes: RwLock<bool>,
+    seat: Arc<Seat>,
+    /// It has been replaced, and the reads that still have it began while this node owned the shards.
+    answers_for_good: AtomicBool,
 }
 
 #[derive(Debug, Clone)]
@@ -53,15 +66,28 @@ pub struct TableStatus {
 
 impl Table {
     async fn open(name: &str, base: Dataset, settings: Settings, runtimes: &Runtimes) -> Result<Self> {
+        Self::open_after(None, name, base, settings, runtimes).await
+    }
+
+    async fn open_after(
+        predecessor: Option<&Self>,
+        name: &str,
+        base: Dataset,
+        settings: Settings,
+        runtimes: &Runtimes,
+    ) -> Result<Self> {
+        let seat = predecessor.map_or_else(Seat::new, |predecessor| predecessor.seat.clone());
         let (shard_column, prepared) = (base.shard_column(), base.version());
         let shards = ShardSet::open(base, settings, runtimes).await?;
         let table = Self {
             name: name.to_owned(),
             codec: WalCodec::new(shards.schema().clone()),
-            maintainer: Maintainer::start(shards.clone(), runtimes.clone()),
+            maintainer: Maintainer::start(shards.clone(), seat.holds.clone(), runtimes.clone()),
             runtimes: runtimes.clone(),
             budget: shards.base().dataset().store().budget().clone(),
             takes_writes: true.into(),
+            answers_for_good: false.into(),
+            seat,
             shard_column,
             shards,
         };
@@ -85,6 +111,15 @@ impl Table {
 
     pub fn shards(&self) -> &Arc<ShardSet> {
         &self.shards
+    }
+
+    /// Those of the schema's indexes, in order, and then those of kinds that only stock Lance builds.
+    pub fn index_names(&self) -> Vec<String> {
+        let mut names = Vec::from_iter(self.schema().indexes().iter().map(|spec| spec.name.clone()));
+        for index in self.shards.base().dataset().indexes() {
+            names.extend(Some(index.metadata.name.clone()).filter(|name| !names.contains(name)));
+        }
+        names
     }
 
     /// The key column that routes rows.

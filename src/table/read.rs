@@ -1,40 +1,47 @@
 //! Starts reads: on a view that this node may serve, with the columns that a user names.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use arrow::array::{ArrayRef, RecordBatch};
 
-use super::Table;
+use super::{At, Table};
 use crate::error::{Error, Result};
 use crate::query::{self, Rows};
-use crate::schema::{FieldId, Keys};
-use crate::segment::View;
+use crate::schema::{FieldId, Keys, TableSchema};
+use crate::segment::{Masked, Segment, StoredSegment, View};
+
+/// A table to read, as it is or as it was.
+pub struct Reader {
+    table: Arc<Table>,
+    past: Option<Arc<StoredSegment>>,
+}
 
 impl Table {
+    /// Without `at` it reads the present, and costs nothing.
+    pub async fn reader(self: Arc<Self>, at: Option<At>) -> Result<Reader> {
+        let past = match at {
+            Some(at) => Some(Box::pin(self.past(&at)).await?),
+            None => None,
+        };
+        Ok(Reader { table: self, past })
+    }
+
     /// The table with every write that was acknowledged before this call, for the reads in `query`.
     pub async fn view(&self) -> Result<Arc<View>> {
-        self.shards.confirm_ownership().await?;
+        self.confirm_ownership().await?;
         self.shards.view().await
     }
 
     pub async fn get(&self, keys: &RecordBatch, columns: Vec<FieldId>) -> Result<Rows> {
         let keys = Keys::encode(&self.key_columns(keys)?)?;
-        self.shards.confirm_ownership().await?;
+        self.confirm_ownership().await?;
         query::get(self.schema().clone(), self.shards.newest_first(), keys, columns).await
     }
 
     /// The named columns, or all of them.
     pub fn columns(&self, names: Option<&[String]>) -> Result<Vec<FieldId>> {
-        let Some(names) = names else { return Ok(self.schema().columns().to_vec()) };
-        let mut columns = Vec::new();
-        for name in names {
-            let column = self.schema().column(name)?;
-            if columns.contains(&column) {
-                return Err(Error::Invalid(format!("column '{name}' is asked for twice")));
-            }
-            columns.push(column);
-        }
-        Ok(columns)
+        named_columns(self.schema(), names)
     }
 
     pub(super) fn key_columns(&self, keys: &RecordBatch) -> Result<Vec<ArrayRef>> {
@@ -43,4 +50,49 @@ impl Table {
         }
         self.schema().conform_keys(keys)
     }
+
+    async fn confirm_ownership(&self) -> Result<()> {
+        let confirmed = self.shards.confirm_ownership().await;
+        confirmed.or_else(|error| if self.answers_for_good.load(Ordering::SeqCst) { Ok(()) } else { Err(error) })
+    }
+}
+
+impl Reader {
+    pub fn schema(&self) -> &Arc<TableSchema> {
+        self.past.as_ref().map_or(self.table.schema(), |past| past.schema())
+    }
+
+    /// The base table's version, which is all there is to the past.
+    pub fn base(&self) -> Arc<StoredSegment> {
+        self.past.clone().unwrap_or_else(|| self.table.shards.base())
+    }
+
+    pub fn columns(&self, names: Option<&[String]>) -> Result<Vec<FieldId>> {
+        named_columns(self.schema(), names)
+    }
+
+    pub async fn view(&self) -> Result<Arc<View>> {
+        let Some(past) = &self.past else { return self.table.view().await };
+        let segments = (!past.rows().is_empty()).then(|| Masked { segment: past.clone(), live: past.rows().clone() });
+        Ok(Arc::new(View { schema: past.schema().clone(), segments: segments.into_iter().collect() }))
+    }
+
+    pub async fn get(&self, keys: &RecordBatch, columns: Vec<FieldId>) -> Result<Rows> {
+        let Some(past) = &self.past else { return self.table.get(keys, columns).await };
+        let keys = Keys::encode(&past.schema().conform_keys(keys)?)?;
+        query::get(past.schema().clone(), vec![past.clone() as Arc<dyn Segment>], keys, columns).await
+    }
+}
+
+fn named_columns(schema: &TableSchema, names: Option<&[String]>) -> Result<Vec<FieldId>> {
+    let Some(names) = names else { return Ok(schema.columns().to_vec()) };
+    let mut columns = Vec::new();
+    for name in names {
+        let column = schema.column(name)?;
+        if columns.contains(&column) {
+            return Err(Error::Invalid(format!("column '{name}' is asked for twice")));
+        }
+        columns.push(column);
+    }
+    Ok(columns)
 }

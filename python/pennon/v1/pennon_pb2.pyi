@@ -6,9 +6,69 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class AlterRequest(_message.Message):
+    __slots__ = ["alterations", "table"]
+    ALTERATIONS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    alterations: _containers.RepeatedCompositeFieldContainer[Alteration]
+    table: str
+    def __init__(self, table: _Optional[str] = ..., alterations: _Optional[_Iterable[_Union[Alteration, _Mapping]]] = ...) -> None: ...
+
+class Alteration(_message.Message):
+    __slots__ = ["add", "allow_nulls", "compute", "create_index", "drop", "drop_index", "rename"]
+    ADD_FIELD_NUMBER: _ClassVar[int]
+    ALLOW_NULLS_FIELD_NUMBER: _ClassVar[int]
+    COMPUTE_FIELD_NUMBER: _ClassVar[int]
+    CREATE_INDEX_FIELD_NUMBER: _ClassVar[int]
+    DROP_FIELD_NUMBER: _ClassVar[int]
+    DROP_INDEX_FIELD_NUMBER: _ClassVar[int]
+    RENAME_FIELD_NUMBER: _ClassVar[int]
+    add: bytes
+    allow_nulls: str
+    compute: ComputedColumn
+    create_index: CreateIndex
+    drop: str
+    drop_index: str
+    rename: Rename
+    def __init__(self, add: _Optional[bytes] = ..., compute: _Optional[_Union[ComputedColumn, _Mapping]] = ..., rename: _Optional[_Union[Rename, _Mapping]] = ..., drop: _Optional[str] = ..., allow_nulls: _Optional[str] = ..., create_index: _Optional[_Union[CreateIndex, _Mapping]] = ..., drop_index: _Optional[str] = ...) -> None: ...
+
+class At(_message.Message):
+    __slots__ = ["tag", "version"]
+    TAG_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    tag: str
+    version: int
+    def __init__(self, version: _Optional[int] = ..., tag: _Optional[str] = ...) -> None: ...
+
 class BTreeIndex(_message.Message):
     __slots__ = []
     def __init__(self) -> None: ...
+
+class BackfillRequest(_message.Message):
+    __slots__ = ["column", "rows", "table"]
+    COLUMN_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    column: str
+    rows: bytes
+    table: str
+    def __init__(self, table: _Optional[str] = ..., column: _Optional[str] = ..., rows: _Optional[bytes] = ...) -> None: ...
+
+class BackfillUpdate(_message.Message):
+    __slots__ = ["bytes_spilled", "bytes_written", "done", "filled", "received", "skipped"]
+    BYTES_SPILLED_FIELD_NUMBER: _ClassVar[int]
+    BYTES_WRITTEN_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    FILLED_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    bytes_spilled: int
+    bytes_written: int
+    done: bool
+    filled: int
+    received: int
+    skipped: int
+    def __init__(self, received: _Optional[int] = ..., filled: _Optional[int] = ..., skipped: _Optional[int] = ..., bytes_written: _Optional[int] = ..., bytes_spilled: _Optional[int] = ..., done: bool = ...) -> None: ...
 
 class ChangeChunk(_message.Message):
     __slots__ = ["arrow", "cursor", "more"]
@@ -44,6 +104,14 @@ class Columns(_message.Message):
     names: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class ComputedColumn(_message.Message):
+    __slots__ = ["name", "sql"]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SQL_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    sql: str
+    def __init__(self, name: _Optional[str] = ..., sql: _Optional[str] = ...) -> None: ...
+
 class ConfigureRequest(_message.Message):
     __slots__ = ["settings", "table"]
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
@@ -53,14 +121,16 @@ class ConfigureRequest(_message.Message):
     def __init__(self, table: _Optional[str] = ..., settings: _Optional[_Union[StreamSettings, _Mapping]] = ...) -> None: ...
 
 class CountRequest(_message.Message):
-    __slots__ = ["explain", "filter", "table"]
+    __slots__ = ["at", "explain", "filter", "table"]
+    AT_FIELD_NUMBER: _ClassVar[int]
     EXPLAIN_FIELD_NUMBER: _ClassVar[int]
     FILTER_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    at: At
     explain: bool
     filter: Filter
     table: str
-    def __init__(self, table: _Optional[str] = ..., filter: _Optional[_Union[Filter, _Mapping]] = ..., explain: bool = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., filter: _Optional[_Union[Filter, _Mapping]] = ..., explain: bool = ..., at: _Optional[_Union[At, _Mapping]] = ...) -> None: ...
 
 class CountResponse(_message.Message):
     __slots__ = ["rows", "steps"]
@@ -69,6 +139,16 @@ class CountResponse(_message.Message):
     rows: int
     steps: _containers.RepeatedCompositeFieldContainer[Step]
     def __init__(self, rows: _Optional[int] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ...) -> None: ...
+
+class CreateIndex(_message.Message):
+    __slots__ = ["index", "name", "replace"]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REPLACE_FIELD_NUMBER: _ClassVar[int]
+    index: Index
+    name: str
+    replace: bool
+    def __init__(self, index: _Optional[_Union[Index, _Mapping]] = ..., name: _Optional[str] = ..., replace: bool = ...) -> None: ...
 
 class CreateTableRequest(_message.Message):
     __slots__ = ["indexes", "key", "schema", "sequence", "settings", "shard_by", "shards", "table"]
@@ -90,6 +170,18 @@ class CreateTableRequest(_message.Message):
     table: str
     def __init__(self, table: _Optional[str] = ..., schema: _Optional[bytes] = ..., key: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., indexes: _Optional[_Iterable[_Union[Index, _Mapping]]] = ..., shard_by: _Optional[str] = ..., sequence: _Optional[str] = ..., settings: _Optional[_Union[StreamSettings, _Mapping]] = ...) -> None: ...
 
+class CreateTagRequest(_message.Message):
+    __slots__ = ["name", "replace", "table", "version"]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REPLACE_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    replace: bool
+    table: str
+    version: int
+    def __init__(self, table: _Optional[str] = ..., name: _Optional[str] = ..., version: _Optional[int] = ..., replace: bool = ...) -> None: ...
+
 class CursorsRequest(_message.Message):
     __slots__ = ["table"]
     TABLE_FIELD_NUMBER: _ClassVar[int]
@@ -103,6 +195,18 @@ class CursorsResponse(_message.Message):
     earliest: str
     latest: str
     def __init__(self, earliest: _Optional[str] = ..., latest: _Optional[str] = ...) -> None: ...
+
+class DeleteTagRequest(_message.Message):
+    __slots__ = ["name", "table"]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    table: str
+    def __init__(self, table: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+
+class DeleteTagResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
 
 class DropTableRequest(_message.Message):
     __slots__ = ["purge", "table"]
@@ -121,14 +225,22 @@ class Filter(_message.Message):
     def __init__(self, sql: _Optional[str] = ..., parameters: _Optional[bytes] = ...) -> None: ...
 
 class GetRequest(_message.Message):
-    __slots__ = ["columns", "keys", "table"]
+    __slots__ = ["at", "columns", "keys", "table"]
+    AT_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    at: At
     columns: Columns
     keys: bytes
     table: str
-    def __init__(self, table: _Optional[str] = ..., keys: _Optional[bytes] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., keys: _Optional[bytes] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ..., at: _Optional[_Union[At, _Mapping]] = ...) -> None: ...
+
+class HistoryRequest(_message.Message):
+    __slots__ = ["table"]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    def __init__(self, table: _Optional[str] = ...) -> None: ...
 
 class Index(_message.Message):
     __slots__ = ["btree", "column", "text", "vector"]
@@ -211,6 +323,14 @@ class OptimizeRequest(_message.Message):
     table: str
     def __init__(self, table: _Optional[str] = ..., older_than_seconds: _Optional[float] = ..., retention_seconds: _Optional[float] = ...) -> None: ...
 
+class Rename(_message.Message):
+    __slots__ = ["column", "name"]
+    COLUMN_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    column: str
+    name: str
+    def __init__(self, column: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+
 class Report(_message.Message):
     __slots__ = ["bytes_checked", "bytes_removed", "bytes_written", "problems", "rows_checked", "rows_flushed", "rows_merged", "rows_rewritten", "versions_removed"]
     BYTES_CHECKED_FIELD_NUMBER: _ClassVar[int]
@@ -233,6 +353,20 @@ class Report(_message.Message):
     versions_removed: int
     def __init__(self, rows_flushed: _Optional[int] = ..., rows_merged: _Optional[int] = ..., rows_rewritten: _Optional[int] = ..., rows_checked: _Optional[int] = ..., bytes_written: _Optional[int] = ..., bytes_removed: _Optional[int] = ..., bytes_checked: _Optional[int] = ..., versions_removed: _Optional[int] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class RestoreRequest(_message.Message):
+    __slots__ = ["at", "table"]
+    AT_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    at: At
+    table: str
+    def __init__(self, table: _Optional[str] = ..., at: _Optional[_Union[At, _Mapping]] = ...) -> None: ...
+
+class RestoreResponse(_message.Message):
+    __slots__ = ["version"]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    def __init__(self, version: _Optional[int] = ...) -> None: ...
+
 class Round(_message.Message):
     __slots__ = ["name", "number"]
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -250,21 +384,24 @@ class RowChunk(_message.Message):
     def __init__(self, arrow: _Optional[bytes] = ..., steps: _Optional[_Iterable[_Union[Step, _Mapping]]] = ...) -> None: ...
 
 class ScanRequest(_message.Message):
-    __slots__ = ["columns", "explain", "filter", "limit", "table"]
+    __slots__ = ["at", "columns", "explain", "filter", "limit", "table"]
+    AT_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     EXPLAIN_FIELD_NUMBER: _ClassVar[int]
     FILTER_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    at: At
     columns: Columns
     explain: bool
     filter: Filter
     limit: int
     table: str
-    def __init__(self, table: _Optional[str] = ..., filter: _Optional[_Union[Filter, _Mapping]] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ..., limit: _Optional[int] = ..., explain: bool = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., filter: _Optional[_Union[Filter, _Mapping]] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ..., limit: _Optional[int] = ..., explain: bool = ..., at: _Optional[_Union[At, _Mapping]] = ...) -> None: ...
 
 class SearchRequest(_message.Message):
-    __slots__ = ["columns", "explain", "filter", "limit", "offset", "table", "text", "vector"]
+    __slots__ = ["at", "columns", "explain", "filter", "limit", "offset", "table", "text", "vector"]
+    AT_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     EXPLAIN_FIELD_NUMBER: _ClassVar[int]
     FILTER_FIELD_NUMBER: _ClassVar[int]
@@ -273,6 +410,7 @@ class SearchRequest(_message.Message):
     TABLE_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     VECTOR_FIELD_NUMBER: _ClassVar[int]
+    at: At
     columns: Columns
     explain: bool
     filter: Filter
@@ -281,7 +419,7 @@ class SearchRequest(_message.Message):
     table: str
     text: TextQuery
     vector: VectorQuery
-    def __init__(self, table: _Optional[str] = ..., vector: _Optional[_Union[VectorQuery, _Mapping]] = ..., text: _Optional[_Union[TextQuery, _Mapping]] = ..., filter: _Optional[_Union[Filter, _Mapping]] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ..., limit: _Optional[int] = ..., offset: _Optional[int] = ..., explain: bool = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., vector: _Optional[_Union[VectorQuery, _Mapping]] = ..., text: _Optional[_Union[TextQuery, _Mapping]] = ..., filter: _Optional[_Union[Filter, _Mapping]] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ..., limit: _Optional[int] = ..., offset: _Optional[int] = ..., explain: bool = ..., at: _Optional[_Union[At, _Mapping]] = ...) -> None: ...
 
 class ShardStatus(_message.Message):
     __slots__ = ["epoch", "generation_rows", "generations", "id", "memtable_bytes", "memtable_rows", "replayed_rows", "unlinked_rows", "wal_position"]
@@ -356,8 +494,9 @@ class StreamSettings(_message.Message):
     def __init__(self, wal_gap_seconds: _Optional[float] = ..., deleted_keys_seconds: _Optional[float] = ..., feed_seconds: _Optional[float] = ..., feed_previous: _Optional[_Union[Columns, _Mapping]] = ...) -> None: ...
 
 class TableInfo(_message.Message):
-    __slots__ = ["indexes", "key", "schema", "sequence", "settings", "shard_by", "shards", "table"]
+    __slots__ = ["index_names", "indexes", "key", "schema", "sequence", "settings", "shard_by", "shards", "table"]
     INDEXES_FIELD_NUMBER: _ClassVar[int]
+    INDEX_NAMES_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
@@ -365,6 +504,7 @@ class TableInfo(_message.Message):
     SHARDS_FIELD_NUMBER: _ClassVar[int]
     SHARD_BY_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    index_names: _containers.RepeatedScalarFieldContainer[str]
     indexes: _containers.RepeatedCompositeFieldContainer[Index]
     key: _containers.RepeatedScalarFieldContainer[str]
     schema: bytes
@@ -373,7 +513,7 @@ class TableInfo(_message.Message):
     shard_by: str
     shards: int
     table: str
-    def __init__(self, table: _Optional[str] = ..., schema: _Optional[bytes] = ..., key: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., indexes: _Optional[_Iterable[_Union[Index, _Mapping]]] = ..., shard_by: _Optional[str] = ..., sequence: _Optional[str] = ..., settings: _Optional[_Union[StreamSettings, _Mapping]] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., schema: _Optional[bytes] = ..., key: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., indexes: _Optional[_Iterable[_Union[Index, _Mapping]]] = ..., shard_by: _Optional[str] = ..., sequence: _Optional[str] = ..., settings: _Optional[_Union[StreamSettings, _Mapping]] = ..., index_names: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class TableStatus(_message.Message):
     __slots__ = ["base_fragments", "base_rows", "base_version", "disk_bytes", "error", "rows", "shards", "table"]
@@ -401,6 +541,20 @@ class TableStatus(_message.Message):
     shards: _containers.RepeatedCompositeFieldContainer[ShardStatus]
     table: str
     def __init__(self, table: _Optional[str] = ..., rows: _Optional[int] = ..., shards: _Optional[_Iterable[_Union[ShardStatus, _Mapping]]] = ..., base_version: _Optional[int] = ..., base_rows: _Optional[int] = ..., base_fragments: _Optional[int] = ..., disk_bytes: _Optional[_Mapping[str, int]] = ..., error: _Optional[str] = ...) -> None: ...
+
+class Tag(_message.Message):
+    __slots__ = ["name", "version"]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    version: int
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
+
+class Tags(_message.Message):
+    __slots__ = ["tags"]
+    TAGS_FIELD_NUMBER: _ClassVar[int]
+    tags: _containers.RepeatedCompositeFieldContainer[Tag]
+    def __init__(self, tags: _Optional[_Iterable[_Union[Tag, _Mapping]]] = ...) -> None: ...
 
 class TextIndex(_message.Message):
     __slots__ = ["ascii_folding", "base_tokenizer", "custom_stop_words", "language", "lower_case", "max_ngram_length", "max_token_length", "min_ngram_length", "prefix_only", "remove_stop_words", "stem", "with_position"]
@@ -463,6 +617,20 @@ class VectorQuery(_message.Message):
     min_distance: float
     values: _containers.RepeatedScalarFieldContainer[float]
     def __init__(self, values: _Optional[_Iterable[float]] = ..., column: _Optional[str] = ..., ef: _Optional[int] = ..., exact: bool = ..., min_distance: _Optional[float] = ..., max_distance: _Optional[float] = ..., metric: _Optional[str] = ...) -> None: ...
+
+class Version(_message.Message):
+    __slots__ = ["unix_micros", "version"]
+    UNIX_MICROS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    unix_micros: int
+    version: int
+    def __init__(self, version: _Optional[int] = ..., unix_micros: _Optional[int] = ...) -> None: ...
+
+class Versions(_message.Message):
+    __slots__ = ["versions"]
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    versions: _containers.RepeatedCompositeFieldContainer[Version]
+    def __init__(self, versions: _Optional[_Iterable[_Union[Version, _Mapping]]] = ...) -> None: ...
 
 class WriteAck(_message.Message):
     __slots__ = ["applied", "deleted", "duplicates", "keys", "number", "rows", "skipped"]

@@ -9,19 +9,25 @@ use lance_table::format::pb::transaction::{self, Operation};
 use lance_table::format::{Fragment, IndexMetadata, Manifest, pb};
 use lance_table::system_index::is_system_index;
 use lance_table::system_index::mem_wal::MEM_WAL_INDEX_NAME;
+use roaring::RoaringBitmap;
 use uuid::Uuid;
 
 use super::settings::CONFIG_KEY;
 use super::{Dataset, ManifestFile, MemWal, Settings, State, uncovered};
 use crate::error::{Error, Result};
+use crate::schema::FieldId;
 
 /// The difference between one version and the next. Its files are durable already.
 #[derive(Debug, Clone, Default)]
 pub struct Edit {
     /// New fragments, under ids that were reserved or that start at `Dataset::next_fragment_id`.
     pub added: Vec<Fragment>,
-    /// Fragments that have a new deletion file.
+    /// Fragments that have a new deletion file, or other data files.
     pub updated: Vec<Fragment>,
+    /// The fields that have new values in `updated`, which their indexes therefore cover no longer.
+    pub filled: Vec<FieldId>,
+    /// The version that this one is to be a copy of.
+    pub restored: Option<u64>,
     pub removed: Vec<u32>,
     /// Whether `added` holds just the rows of `removed`.
     pub is_rewrite: bool,
@@ -33,7 +39,6 @@ pub struct Edit {
     /// How many fragment ids to set aside, from `Dataset::next_fragment_id` on.
     pub reserved: u32,
     pub settings: Option<Settings>,
-    /// The same columns, with the key declared or with nulls allowed.
     pub schema: Option<Schema>,
 }
 
@@ -73,7 +78,9 @@ impl Dataset {
         }
         edit.marks().for_each(|mark| mem_wal.mark_merged(mark));
         let is_complete = |name: &&str| uncovered(&manifest.fragments, indexes.iter(), name).is_empty();
-        let lost_rows = |name: &str| edit.is_rewrite || self.removed_indexes(edit).any(|index| index.name == name);
+        let lost_rows = |name: &str| {
+            edit.is_rewrite || !edit.filled.is_empty() || self.removed_indexes(edit).any(|index| index.name == name)
+        };
         let complete: Vec<_> = names.iter().map(String::as_str).filter(is_complete).collect();
         mem_wal.credit(&complete, |name| names.contains(name) && !lost_rows(name));
         let mem_wal = mem_wal.entry(manifest.version);
@@ -101,7 +108,20 @@ impl Dataset {
         let mut manifest = Manifest::new_from_previous(self.manifest(), schema, Arc::new(fragments));
         manifest.max_fragment_id = (self.next_fragment_id() + edit.reserved).checked_sub(1);
         manifest.update_max_fragment_id();
+        self.retire_field_ids(&mut manifest);
         Ok(manifest)
+    }
+
+    /// By default Lance gives a new column the id after the highest in use, which may be a dropped column's,
+    /// and old WAL entries would then put that one's values in it. Its high-water mark rules that out. It is
+    /// set only once it is needed, since writers from before Lance 14 refuse a table that has it.
+    fn retire_field_ids(&self, next: &mut Manifest) {
+        let recorded = self.settings().into_iter().flat_map(|settings| &settings.columns).map(|column| column.id);
+        let highest = recorded.chain(self.manifest().schema.max_field_id()).max();
+        if highest > next.schema.max_field_id() {
+            next.max_allocated_field_id = highest.max(Some(self.manifest().max_field_id()));
+        }
+        next.update_max_field_id();
     }
 
     /// The index list without the MemWAL index.
@@ -109,7 +129,16 @@ impl Dataset {
         let is_kept =
             |index: &&IndexMetadata| index.name != MEM_WAL_INDEX_NAME && !edit.removed_indexes.contains(&index.uuid);
         let stamp = |index: &IndexMetadata| IndexMetadata { dataset_version: self.version() + 1, ..index.clone() };
-        let all = self.listed_indexes().iter().filter(is_kept).cloned().chain(edit.added_indexes.iter().map(stamp));
+        let uncover = |index: &IndexMetadata| {
+            let mut index = index.clone();
+            if index.fields.iter().any(|field| edit.filled.contains(field))
+                && let Some(covered) = &mut index.fragment_bitmap
+            {
+                *covered -= RoaringBitmap::from_iter(edit.updated.iter().map(|fragment| fragment.id as u32));
+            }
+            index
+        };
+        let all = self.listed_indexes().iter().filter(is_kept).map(uncover).chain(edit.added_indexes.iter().map(stamp));
         let live = fragments.iter().map(|fragment| fragment.id as u32).collect();
         let (mut indexes, spent): (Vec<_>, Vec<_>) = all.partition(|index| {
             is_system_index(index) || index.fragment_bitmap.as_ref().is_none_or(|covered| !covered.is_disjoint(&live))
@@ -131,7 +160,12 @@ impl Dataset {
     /// may rebase. Lance allows one, so this is the one that says most about what moved.
     fn operation(&self, edit: &Edit, manifest: &Manifest, mem_wal: &IndexMetadata) -> Operation {
         let messages = |fragments: &[Fragment]| fragments.iter().map(Into::into).collect();
-        if edit.schema.is_some() {
+        if let Some(version) = edit.restored {
+            Operation::Restore(transaction::Restore { version })
+        } else if edit.schema.is_some() && !edit.filled.is_empty() {
+            let pb::Manifest { fragments, fields: schema, schema_metadata, .. } = manifest.into();
+            Operation::Merge(transaction::Merge { fragments, schema, schema_metadata, preserves_nullability: false })
+        } else if edit.schema.is_some() {
             let schema = pb::Manifest::from(manifest).fields;
             Operation::Project(transaction::Project { schema, preserves_nullability: false })
         } else if edit.is_rewrite {
@@ -139,7 +173,10 @@ impl Dataset {
             let group = transaction::rewrite::RewriteGroup { old_fragments, new_fragments: messages(&edit.added) };
             Operation::Rewrite(transaction::Rewrite { groups: vec![group], ..Default::default() })
         } else if edit.added.len() + edit.updated.len() + edit.removed.len() + edit.merged.len() > 0 {
+            use transaction::UpdateMode::{RewriteColumns, RewriteRows};
             Operation::Update(transaction::Update {
+                fields_modified: edit.filled.iter().map(|&id| id as u32).collect(),
+                update_mode: if edit.filled.is_empty() { RewriteRows } else { RewriteColumns }.into(),
                 removed_fragment_ids: edit.removed.iter().map(|&id| id.into()).collect(),
                 updated_fragments: messages(&edit.updated),
                 new_fragments: messages(&edit.added),

@@ -36,8 +36,8 @@ pub fn new_data_file(shard: Option<Uuid>) -> String {
 
 /// The shard that owns every key of a base fragment, if one is known to.
 pub fn shard_of(fragment: &Fragment) -> Option<Uuid> {
-    // A second file is another program's, and may hold other keys.
-    let [file] = fragment.files.as_slice() else { return None };
+    // Another program's file may hold other keys. Further files of ours hold other columns.
+    let file = fragment.files.first().filter(|_| fragment.files.iter().all(|file| is_ours(DATA, &file.path)))?;
     let (_, shard) = file.path.strip_suffix(DATA_SUFFIX)?.split_once('.')?;
     shard.parse().ok()
 }

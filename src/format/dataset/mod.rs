@@ -13,6 +13,7 @@ mod manifest_file;
 mod mem_wal;
 mod settings;
 mod support;
+mod tags;
 #[cfg(test)]
 mod tests;
 mod versions;
@@ -31,6 +32,7 @@ pub use commit::Edit;
 pub use deletions::write_deletions;
 pub use mem_wal::MAX_SHARDS;
 pub use settings::{Column, DEFAULT_RETENTION, Settings, State, key_names};
+pub use tags::Tag;
 pub use versions::{Version, list_versions};
 
 use self::manifest_file::ManifestFile;

@@ -28,7 +28,8 @@ const TIDY_RATIO: u64 = 64;
 pub(super) async fn run(base: &Base, effort: Effort, progress: &Progress) -> Result<()> {
     for _ in 0..MAX_ROUNDS {
         let (mut outcome, mut is_done) = (Ok(()), true);
-        for plan in plan(base.latest().await?.dataset(), effort, |_, _| true) {
+        let held = base.holds.fragments_in_place();
+        for plan in plan(base.latest().await?.dataset(), effort, |id, _| !held.contains(id)) {
             match rewrite_and_tidy(base, &plan, TIDY_EVERY, progress).await {
                 Ok(committed) => is_done &= committed,
                 Err(error) => outcome = outcome.and(Err(error)),
@@ -49,7 +50,9 @@ async fn rewrite_and_tidy(base: &Base, large: &Plan, every: Duration, progress: 
         rewrite(base, large, progress).await
     };
     let tidy = async {
-        let is_free = |id, rows| rows <= large.live_rows / TIDY_RATIO && !large.fragments.contains(&id);
+        let held = base.holds.fragments_in_place();
+        let is_free =
+            |id, rows| rows <= large.live_rows / TIDY_RATIO && !large.fragments.contains(&id) && !held.contains(id);
         while finished.run_until_cancelled(tokio::time::sleep(every)).await.is_some() {
             for small in plan(base.shards.base().dataset(), Effort::Due, is_free) {
                 rewrite(base, &small, &Progress::default()).await?;

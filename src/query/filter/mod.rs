@@ -19,6 +19,7 @@ mod tests;
 use arrow::array::RecordBatch;
 use futures::future::try_join_all;
 
+pub use self::computed::Expression;
 use self::evaluate::Evaluation;
 use self::plan::Plan;
 use super::Trace;

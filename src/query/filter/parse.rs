@@ -20,7 +20,7 @@ const MAX_PARAMETER_BYTES: usize = 32 << 20;
 pub struct Context<'a> {
     pub schema: &'a TableSchema,
     pub sql: &'a str,
-    parameters: Option<&'a RecordBatch>,
+    pub parameters: Option<&'a RecordBatch>,
 }
 
 impl Context<'_> {

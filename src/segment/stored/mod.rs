@@ -64,6 +64,10 @@ impl StoredSegment {
         &self.dataset
     }
 
+    pub fn schema(&self) -> &Arc<TableSchema> {
+        &self.schema
+    }
+
     /// `scan` for maintenance: it adds nothing to the cache.
     pub fn scan_once(&self, rows: RowSet, columns: Vec<FieldId>) -> BoxStream<'static, Result<RowChunk>> {
         self.read(&rows, &columns, Reuse::Never)

@@ -30,7 +30,7 @@ pub(super) struct Query {
 
 impl Query {
     pub async fn run(self, caller: &Caller) -> Result<Value> {
-        let table = caller.table(&self.table, Right::Read).await?;
+        let table = caller.table(&self.table, Right::Read).await?.reader(None).await?;
         let request = proto::SearchRequest {
             text: self.text.map(|query| proto::TextQuery { query, ..Default::default() }),
             vector: self.vector.map(|values| proto::VectorQuery { values, ..Default::default() }),

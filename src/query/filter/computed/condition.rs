@@ -15,8 +15,8 @@ use lance_core::datatypes::Schema as LanceSchema;
 use lance_datafusion::logical_expr::{resolve_column_type, resolve_expr};
 use lance_datafusion::planner::Planner;
 
-use super::Computed;
 use super::wording::{describe, describe_lance};
+use super::{Computed, Expression};
 use crate::error::Result;
 use crate::query::filter::parse::Context;
 use crate::query::filter::plan::Plan;
@@ -64,6 +64,19 @@ impl<'a> Condition<'a> {
         let bound = self.coerce(*parsed).and_then(|coerced| coerced.transform_down(|node| self.bind(node)));
         let expression = bound.map_err(|error| describe(&error))?.data;
         self.lower(&self.planner.optimize_expr(expression).map_err(describe_lance)?, negated)
+    }
+
+    /// Plans a value of any type, as stock Lance does for a new column.
+    pub fn value(&self, text: &str) -> Result<Expression, String> {
+        let parsed = self.planner.parse_expr(&format!("({text})"));
+        let planned = parsed.and_then(|parsed| self.planner.optimize_expr(parsed)).map_err(describe_lance)?;
+        let expression = self.planner.create_physical_expr(&planned).map_err(describe_lance)?;
+        let (columns, schema, place) = (self.columns.clone(), self.schema.clone(), self.place.clone());
+        Ok(Expression {
+            data_type: expression.data_type(&schema).map_err(|error| describe(&error))?,
+            is_null: planned.as_literal().is_some_and(ScalarValue::is_null),
+            computed: Computed { columns, schema, expression, negated: false, place },
+        })
     }
 
     /// Gives each literal the type of the field that it is compared with, at any depth, as Lance 15

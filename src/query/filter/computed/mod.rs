@@ -1,6 +1,7 @@
 //! Conditions that Lance's planner reads, and DataFusion evaluates.
 
 mod condition;
+mod expression;
 mod limits;
 mod lower;
 mod wording;
@@ -14,6 +15,7 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
 use datafusion::physical_plan::PhysicalExpr;
 
+pub use expression::Expression;
 pub use limits::Allowance;
 
 use self::condition::Condition;
@@ -68,11 +70,19 @@ fn normalized(column: ArrayRef) -> Result<ArrayRef> {
 }
 
 pub fn plan(context: &Context, tokens: &[Token], negated: bool, allowance: &mut Allowance) -> Result<Plan> {
+    planned(context, tokens, allowance, |condition, text| condition.plan(text, negated))
+}
+
+fn planned<T: Send>(
+    context: &Context,
+    tokens: &[Token],
+    allowance: &mut Allowance,
+    plan: impl Fn(&Condition, &str) -> Result<T, String> + Sync,
+) -> Result<T> {
     allowance.spend(context, tokens)?;
     let condition = Condition::new(context, tokens)?;
     // Lance panics on some of the syntax that it lacks.
     let unsupported = |_| Err("Lance's dialect has no such expression".to_owned());
-    let plan =
-        || catch_unwind(AssertUnwindSafe(|| condition.plan(&render(tokens), negated))).unwrap_or_else(unsupported);
+    let plan = || catch_unwind(AssertUnwindSafe(|| plan(&condition, &render(tokens)))).unwrap_or_else(unsupported);
     limits::with_stack_for(tokens, || plan().map_err(|cause| explain(context, tokens, cause)))
 }
