@@ -4,8 +4,6 @@ import os
 import uuid
 from collections.abc import Iterator
 
-import pyarrow as pa
-
 from . import _ipc
 from ._changes import Encoded
 from ._errors import InvalidInput
@@ -40,15 +38,18 @@ class Producer:
         self._last = request.number
         request.MergeFrom(self._head)
         request.MergeFrom(change.options)
-        if whole:
-            yield _joined(request, change.field, change.rows), True
+        if change.rows is None:
+            yield request.SerializeToString(), True
             return
-        assert change.rows is not None
-        for part in split(change.rows, PART_BYTES):
-            # A part is numbered by its last row, so a resend that is cut elsewhere is never taken for less than it is.
+        for part in [change.rows] if whole else split(change.rows, PART_BYTES):
+            # Parts are numbered by their last rows, so that one cut elsewhere is not taken for a part already applied.
             request.part += len(part)
             request.more = request.part < len(change.rows)
-            yield _joined(request, change.field, part), not request.more
+            arrow = _ipc.write(part)
+            yield (
+                b"".join((request.SerializeToString(), field_header(change.field, len(arrow)), arrow)),
+                not request.more,
+            )
 
     def _next(self, number: int | None) -> int:
         if number is None:
@@ -60,10 +61,3 @@ class Producer:
         if self._last is not None and number <= self._last:
             raise InvalidInput(f"a producer's numbers must rise, but {number} follows {self._last}")
         return number
-
-
-def _joined(request: pb.WriteRequest, field: int, rows: pa.Table | None) -> bytes:
-    if rows is None:
-        return request.SerializeToString()
-    arrow = _ipc.write(rows)
-    return b"".join((request.SerializeToString(), field_header(field, len(arrow)), arrow))
