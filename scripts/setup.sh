@@ -113,3 +113,10 @@ need_flink() {
     [ -x "$cache/flink/bin/pip" ] || python3 -m venv --clear "$cache/flink"
     "$cache/flink/bin/pip" install --quiet --disable-pip-version-check --no-compile -r examples/flink/requirements.txt >&2
 }
+
+# The shards of this older Lance lie elsewhere, and are adopted too.
+need_pylance_14() {
+    export PYLANCE_14="$cache/pylance14"
+    [ -d "$PYLANCE_14/lance" ] ||
+        "$venv/bin/pip" install --quiet --disable-pip-version-check --no-deps --target "$PYLANCE_14" pylance==14.0.2 >&2
+}

@@ -1,5 +1,8 @@
 """Pennon takes over tables that stock Lance wrote, or says why not and changes nothing."""
 
+import os
+import subprocess
+import sys
 import uuid
 from collections.abc import Callable
 from datetime import timedelta
@@ -223,6 +226,31 @@ def test_a_composite_key_and_no_key(db: pennon.Database, folder: Path) -> None:
     assert texts(log.scan()) == expected(red=[1, 2], blue=[1, 1, 3])
 
 
+def write_shards(path, **routing):
+    """A table with one flushed shard, and one with rows in its WAL, whose writer is returned."""
+    dataset = write(path, rows(range(300), "red", KEYED))
+    dataset.create_index("vector", "IVF_HNSW_SQ", num_partitions=1)
+    dataset.create_scalar_index("text", "INVERTED")
+    dataset.initialize_mem_wal(**routing)
+    with dataset.mem_wal_writer(str(uuid.uuid4())) as flushed:
+        flushed.put(rows(range(280, 310), "green", KEYED))
+        flushed.delete(pa.table({"id": [0]}))
+    logged = dataset.mem_wal_writer(str(uuid.uuid4()), durable_write=True)
+    logged.put(rows([400, 401], "blue", KEYED))
+    logged.delete(pa.table({"id": [1]}))
+    return logged
+
+
+def test_shards_of_pylance_14_are_drained(node, path):
+    script = "import lance, os, sys, test_adoption; writer = test_adoption.write_shards(sys.argv[1]); "
+    script += "os._exit(not lance.__version__.startswith('14.'))"
+    modules = os.pathsep.join([os.environ["PYLANCE_14"], *sys.path])
+    subprocess.run([sys.executable, "-c", script, path], env=os.environ | {"PYTHONPATH": modules}, check=True)
+    assert len(list(path.glob("_mem_wal/*/wal"))) == 2
+    docs = node.db.open_table("docs")
+    assert_both_read(docs, lance.dataset(path), red=range(2, 280), green=range(280, 310), blue=[400, 401])
+
+
 @pytest.mark.parametrize(
     ("routing", "shards"),
     [
@@ -233,17 +261,9 @@ def test_a_composite_key_and_no_key(db: pennon.Database, folder: Path) -> None:
     ],
 )
 def test_stock_shards_are_drained(node: Node, path: Path, routing: dict[str, Any], shards: int) -> None:
-    dataset = write(path, rows(range(300), "red", KEYED))
-    dataset.create_index("vector", "IVF_HNSW_SQ", num_partitions=1)
-    dataset.create_scalar_index("text", "INVERTED")
-    dataset.initialize_mem_wal(**routing)
+    logged = write_shards(path, **routing)
+    dataset = lance.dataset(path)
     dir_id = dataset.mem_wal_index_details()["dir_id"]
-    with dataset.mem_wal_writer(str(uuid.uuid4())) as flushed:
-        flushed.put(rows(range(280, 310), "green", KEYED))
-        flushed.delete(pa.table({"id": [0]}))
-    logged = dataset.mem_wal_writer(str(uuid.uuid4()), durable_write=True)
-    logged.put(rows([400, 401], "blue", KEYED))
-    logged.delete(pa.table({"id": [1]}))
 
     docs = node.db.open_table("docs")
     assert len(docs.status()["shards"]) == shards
