@@ -15,4 +15,6 @@ mod memory;
 
 mod model;
 
+mod recovery;
+
 mod simulation;

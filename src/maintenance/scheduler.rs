@@ -32,6 +32,8 @@ const CLEAN_EVERY: (Duration, Duration) = (Duration::from_secs(10), Duration::fr
 const FIRST_CLEANUP: Duration = Duration::from_secs(60);
 /// The pause after a failure doubles from the first of these to the second.
 const BACK_OFF: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(60));
+/// Writers may be waiting for a merge, so it resumes soon after an outage of any length.
+const MERGE_BACK_OFF: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Duty {
@@ -142,7 +144,9 @@ impl Maintainer {
             let budget = self.base.shards.base().dataset().store().budget().clone();
             let rows = self.base.shards.base().rows().count() as u64;
             let _slot = progress.wait_for_slot(&budget, rows).await;
-            verify::run(&self.base, progress).await
+            let checked = verify::run(&self.base, progress).await;
+            // What a successor has cleaned up would pass for damage.
+            self.base.shards.check_for_successors().await.and(checked)
         })
         .await
     }
@@ -154,8 +158,17 @@ impl Maintainer {
 
     pub(super) async fn job<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let _running = self.running.token();
-        let outcome = self.stopping.run_until_cancelled(Box::pin(work)).await;
+        let outcome = self.stopping.run_until_cancelled(self.unless_fenced(Box::pin(work))).await;
         outcome.unwrap_or_else(|| Err(Error::Unavailable("the table is closed".into())))
+    }
+
+    /// To a node that has a successor, the files that the successor has cleaned up look damaged.
+    async fn unless_fenced<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let outcome = work.await;
+        if matches!(outcome, Err(Error::Damaged { .. })) {
+            self.base.shards.check_for_successors().await?;
+        }
+        outcome
     }
 
     pub(super) async fn merge(&self, progress: &Progress) -> Result<()> {
@@ -209,7 +222,7 @@ impl Maintainer {
                 }
                 Ok(())
             })
-            .await;
+            .await?;
             has_garbage = is_due || has_garbage && !is_time_to_list;
             if is_time_to_list {
                 list_at = Instant::now() + LIST_EVERY;
@@ -230,7 +243,7 @@ impl Maintainer {
     async fn keep_compacting(&self) -> Result<()> {
         let progress = Progress::default();
         loop {
-            self.until_done(Duty::Compact, || self.compact_base(Effort::Due, &progress)).await;
+            self.until_done(Duty::Compact, || self.compact_base(Effort::Due, &progress)).await?;
             self.new_version.notified().await;
         }
     }
@@ -242,26 +255,30 @@ impl Maintainer {
             let retention = self.base.shards.base().dataset().settings().and_then(|settings| settings.retention);
             let period = retention.unwrap_or(Duration::MAX).clamp(CLEAN_EVERY.0, CLEAN_EVERY.1);
             if cleaned.is_none_or(|cleaned| cleaned.elapsed() >= period) {
-                self.until_done(Duty::Clean, || self.clean(None, &progress)).await;
+                self.until_done(Duty::Clean, || self.clean(None, &progress)).await?;
                 cleaned = Some(Instant::now());
             }
             sleep(CLEAN_EVERY.0).await;
         }
     }
 
-    async fn until_done<F: Future<Output = Result<()>>>(&self, duty: Duty, attempt: impl Fn() -> F) {
-        let mut pause = BACK_OFF.0;
+    /// Fails only once the table is another node's.
+    async fn until_done<F: Future<Output = Result<()>>>(&self, duty: Duty, attempt: impl Fn() -> F) -> Result<()> {
+        let (mut pause, longest) = (BACK_OFF.0, if duty == Duty::Merge { MERGE_BACK_OFF } else { BACK_OFF.1 });
         loop {
-            let outcome = AssertUnwindSafe(attempt()).catch_unwind().await;
-            let Err(error) = outcome.unwrap_or_else(|_| Err(Error::internal("a maintenance job panicked"))) else {
-                break;
+            let outcome = AssertUnwindSafe(self.unless_fenced(Box::pin(attempt()))).catch_unwind().await;
+            let error = match outcome.unwrap_or_else(|_| Err(Error::internal("a maintenance job panicked"))) {
+                Ok(()) => break,
+                Err(fenced @ Error::Fenced { .. }) => return Err(fenced),
+                Err(error) => error,
             };
             let table = self.base.shards.base().dataset().root().to_string();
             tracing::warn!("maintenance of {table} failed, and is tried again in {pause:?}: {error}");
             self.errors.lock().insert(duty, error);
             sleep(pause).await;
-            pause = BACK_OFF.1.min(2 * pause);
+            pause = longest.min(2 * pause);
         }
         self.errors.lock().remove(&duty);
+        Ok(())
     }
 }

@@ -119,10 +119,14 @@ impl Store {
             let error = match self.objects().put_opts(path, payload.clone(), PutMode::Create.into()).await {
                 Ok(_) => return Ok(Created::Ours),
                 Err(conflict @ object_store::Error::AlreadyExists { .. }) => match self.get(path).await {
-                    Ok(Some(stored)) if stored == Bytes::from(payload.clone()) => {
-                        return self.sync_name(path).await.map(|()| Created::Ours);
+                    Ok(Some(stored)) => {
+                        self.sync_name(path).await?;
+                        return Ok(if stored == Bytes::from(payload) {
+                            Created::Ours
+                        } else {
+                            Created::Theirs(stored)
+                        });
                     }
-                    Ok(Some(stored)) => return Ok(Created::Theirs(stored)),
                     Ok(None) => conflict.into(),
                     Err(error) => error,
                 },

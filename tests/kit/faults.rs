@@ -12,6 +12,7 @@ use object_store::{
     PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 use parking_lot::Mutex;
+use pennon::store::Folders;
 use tokio_util::sync::CancellationToken;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -22,6 +23,8 @@ pub enum Op {
     Get,
     List,
     Delete,
+    /// A sync of a folder, other than that which ends a put.
+    Sync,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -36,6 +39,8 @@ pub enum Fault {
     Stall,
     /// The request is carried out, and its reply waits until the rule is lifted.
     StallReply,
+    /// The task that asks panics.
+    Panic,
 }
 
 #[derive(Debug)]
@@ -136,6 +141,7 @@ impl Faults {
                 rule.lifted.cancelled().await;
                 if rule.refused.is_cancelled() { Err(failure()) } else { self.carry_out(request).await }
             }
+            Fault::Panic => panic!("{}", failure()),
             _ => Err(failure()),
         }
     }
@@ -149,6 +155,13 @@ impl Faults {
 impl fmt::Display for Faults {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Faults({})", self.store)
+    }
+}
+
+#[async_trait]
+impl Folders for Faults {
+    async fn sync(&self, folder: &Path) -> pennon::error::Result<()> {
+        Ok(self.request(Op::Sync, folder, async { Ok(()) }).await?)
     }
 }
 

@@ -62,7 +62,8 @@ impl World {
 
     pub fn node(&self) -> Node {
         let faults = Faults::new(self.store.clone());
-        let store = Store::new(Arc::new(faults.clone()), Budget::new(self.memory));
+        let store =
+            Store::new(Arc::new(faults.clone()), Budget::new(self.memory)).with_folders(Arc::new(faults.clone()));
         Node { catalog: Catalog::new(store, self.settings, self.runtimes.clone()), faults }
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use object_store::path::Path;
 use pennon::budget::Budget;
 use pennon::shard::Settings;
 use pennon::table::Definition;
@@ -41,6 +42,16 @@ pub enum Trouble {
     Outage,
     /// Puts fail, and the rest works.
     FullStore,
+}
+
+/// A trouble that waits until a node is in the middle of its work.
+#[derive(Debug, Clone, Copy)]
+pub struct Doom {
+    pub trouble: Trouble,
+    /// How many replies from the store to let pass.
+    replies: usize,
+    /// If set, only changes count, in folders whose path ends so.
+    part: Option<&'static str>,
 }
 
 #[derive(Debug)]
@@ -96,6 +107,22 @@ impl Plan {
             settings,
             definition,
         }
+    }
+}
+
+impl Doom {
+    pub fn new(random: &mut StdRng, trouble: Trouble) -> Self {
+        // The commits are few among the requests, and matter most.
+        let part = random.random_bool(0.6).then(|| pick(random, ["/wal", "/manifest", ".lance/_versions"]));
+        Self { trouble, replies: random.random_range(0..if part.is_some() { 3 } else { 40 }), part }
+    }
+
+    /// Counts the reply to a request that changed `folder`, if any.
+    pub fn is_due(&mut self, folder: Option<&Path>) -> bool {
+        let counts = self.part.is_none_or(|part| folder.is_some_and(|folder| folder.as_ref().ends_with(part)));
+        let is_due = counts && self.replies == 0;
+        self.replies = self.replies.saturating_sub(counts.into());
+        is_due
     }
 }
 

@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 
 use super::clients::{Client, TABLE};
 use super::disk::Disk;
-use super::plan::{Fault, Trouble, pick};
+use super::plan::{Doom, Fault, Trouble, pick};
 use super::world::{NodeId, Record, World};
 use crate::kit::model::Write;
 use crate::kit::{GENERATION, Row, WAL, read_with_stock_lance};
@@ -53,7 +53,7 @@ pub fn run(seed: u64, is_printed: bool) -> Record {
 
 impl Script {
     fn create(&mut self) {
-        let (node, definition) = (self.world.start(), self.world.plan.definition.clone());
+        let (node, definition) = (self.start(), self.world.plan.definition.clone());
         let create = |client: Client| async move {
             let table = client.catalog.create(TABLE, definition).await?;
             client.history.lock().follow(&table);
@@ -142,7 +142,7 @@ impl Script {
                 self.stopping.push((id, node.process.spawn(|catalog| async move { catalog.close().await })));
                 self.world.wake(id);
             }
-            Some(trouble) if random.random_bool(0.8) => node.doom = Some((random.random_range(0..40), trouble)),
+            Some(trouble) if random.random_bool(0.8) => node.doom = Some(Doom::new(random, trouble)),
             Some(trouble) => self.world.befall(id, trouble),
         }
     }

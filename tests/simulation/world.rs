@@ -19,7 +19,7 @@ use super::connection::{Connection, ReplyTo, failure};
 use super::disk::{Call, Disk, Reply, already_exists};
 use super::encoder::Encoder;
 use super::history::History;
-use super::plan::{Fault, Plan, Trouble, pick};
+use super::plan::{Doom, Fault, Plan, Trouble, pick};
 use super::process::Process;
 use crate::kit::WAL;
 
@@ -47,15 +47,14 @@ pub struct Node {
     skew: TimeDelta,
     tick: Duration,
     pub paused_until: Duration,
-    /// What befalls it in the middle of its work, after this many more replies from the store.
-    pub doom: Option<(usize, Trouble)>,
+    pub doom: Option<Doom>,
     /// Another node has run during its life.
     pub has_had_rival: bool,
 }
 
 enum Event {
     Land { node: NodeId, call: Call, reply_to: Option<ReplyTo>, fault: Option<Fault> },
-    Reply { node: NodeId, reply_to: ReplyTo, reply: object_store::Result<Reply>, synced: Option<Path> },
+    Reply { node: NodeId, call: Call, reply_to: ReplyTo, reply: object_store::Result<Reply> },
     Encode,
 }
 
@@ -103,6 +102,9 @@ impl World {
         HAS_PANICKED.store(false, Ordering::Relaxed);
         let mut random = StdRng::seed_from_u64(seed);
         let plan = Plan::new(&mut random);
+        if is_printed {
+            println!("{plan:?}");
+        }
         Self {
             now: Duration::ZERO,
             nodes: BTreeMap::new(),
@@ -201,7 +203,7 @@ impl World {
         }
         match self.events.pop_first().unwrap().1 {
             Event::Land { node, call, reply_to, fault } => self.land(node, call, reply_to, fault),
-            Event::Reply { node, reply_to, reply, synced } => self.reply(node, reply_to, reply, synced),
+            Event::Reply { node, call, reply_to, reply } => self.reply(node, &call, reply_to, reply),
             Event::Encode => {
                 self.is_encode_due = false;
                 self.encoder.catch_up();
@@ -224,7 +226,7 @@ impl World {
         node.tick = TICK.1.min(2 * node.tick);
         pennon::runtime::simulate(self.random.random(), time_of_day + node.skew, || node.process.run(now, polls));
         if HAS_PANICKED.load(Ordering::Relaxed) {
-            panic!("node {id} panicked at {now:?}, in a run with {:?}", self.plan);
+            panic!("node {id} panicked at {now:?}");
         }
         for (call, reply_to) in node.requests.try_iter().collect::<Vec<_>>() {
             self.send(id, call, reply_to);
@@ -247,7 +249,7 @@ impl World {
         let mut reply_to = Some(reply_to);
         if fault == Some(Fault::LandLate) {
             let (delay, reply) = (self.delay(false), Err(failure("timed out")));
-            self.schedule(delay, Event::Reply { node, reply_to: reply_to.take().unwrap(), reply, synced: None });
+            self.schedule(delay, Event::Reply { node, call: call.clone(), reply_to: reply_to.take().unwrap(), reply });
         }
         let delay = self.delay(matches!(fault, Some(Fault::LandLate | Fault::SlowRequest)));
         self.schedule(delay, Event::Land { node, call, reply_to, fault });
@@ -272,31 +274,27 @@ impl World {
             (Some(Fault::Panic), Call::Put { path, .. }, Ok(reply)) => reply.is_fatal = path.as_ref().contains(WAL),
             _ => {}
         }
-        // In a folder, the sync is a put's last step, and a delete has none.
-        let synced = call.folder().filter(|_| self.plan.is_folder && reply.is_ok() && !matches!(call, Call::Delete(_)));
         if let Some(reply_to) = reply_to {
             let delay = self.delay(fault == Some(Fault::SlowReply));
-            self.schedule(delay, Event::Reply { node, reply_to, reply, synced });
+            self.schedule(delay, Event::Reply { node, call, reply_to, reply });
         }
     }
 
-    fn reply(&mut self, id: NodeId, reply_to: ReplyTo, reply: object_store::Result<Reply>, synced: Option<Path>) {
+    fn reply(&mut self, id: NodeId, call: &Call, reply_to: ReplyTo, reply: object_store::Result<Reply>) {
         let Some(node) = self.nodes.get_mut(&id) else { return };
-        let doom = node.doom.take_if(|(replies, _)| *replies == 0);
-        if let Some((replies, _)) = &mut node.doom {
-            *replies -= 1;
-        }
-        // It may die between giving a file its name and syncing that.
-        if let Some((_, trouble @ (Trouble::Crash | Trouble::PowerCut))) = doom
+        let folder = call.folder().filter(|_| reply.is_ok() && !matches!(call, Call::Delete(_)));
+        let trouble = node.doom.take_if(|doom| doom.is_due(folder.as_ref())).map(|doom| doom.trouble);
+        // In a folder the sync is a put's last step, which a dying node may not reach. A delete has none.
+        if let Some(trouble @ (Trouble::Crash | Trouble::PowerCut)) = trouble
             && self.random.random()
         {
             return self.befall(id, trouble);
         }
-        if let Some(folder) = synced {
+        if let Some(folder) = folder {
             self.sync(&folder);
         }
         let _ = reply_to.send(reply);
-        let Some((_, trouble)) = doom else { return self.wake(id) };
+        let Some(trouble) = trouble else { return self.wake(id) };
         let polls = self.random.random_range(0..5);
         self.run(id, Some(polls));
         self.befall(id, trouble);

@@ -36,7 +36,16 @@ impl Dataset {
         };
         let load = || async {
             let bits = match &fragment.deletion_file {
-                Some(file) => read(&self.store, &path, file, rows).await?,
+                Some(file) => match read(&self.store, &path, file, rows).await {
+                    // Cleanup removes a version's manifest before its files.
+                    Err(Error::Damaged { .. }) if self.store.get(&self.manifest_path()).await?.is_none() => {
+                        return Err(Error::Unavailable(format!(
+                            "{} was cleaned up while it was read",
+                            self.manifest_path()
+                        )));
+                    }
+                    bits => bits?,
+                },
                 None => Bits::full(rows),
             };
             Ok(Undeleted(Arc::new(bits)))

@@ -33,11 +33,12 @@ pub async fn list_versions(store: &Store, root: &Path) -> Result<Vec<Version>> {
 }
 
 impl Dataset {
-    /// The newest version at `root`, if a dataset is there.
+    /// The newest version at `root`, if a dataset is there. It is durable, so files may be removed on its word.
     pub async fn latest(store: &Store, root: &Path) -> Result<Option<Self>> {
         let mut vanished = None;
         while let Some((version, naming)) = newest(store, root).await? {
             if let Some(dataset) = Self::read(store, root, naming, version).await? {
+                store.sync_name(&dataset.manifest_path()).await?;
                 return Ok(Some(dataset));
             }
             // A cleanup may have come between the listing and the read.

@@ -1,0 +1,82 @@
+//! A node gets over faults by itself, relies on nothing that a power cut could undo, and raises no false alarm.
+
+use std::sync::Arc;
+
+use pennon::error::Error;
+use pennon::table::{Job, Table};
+
+use crate::kit::*;
+
+const VERSIONS: &str = "docs.lance/_versions";
+
+async fn break_down(docs: &Docs) {
+    docs.node.faults.once(Op::Put, WAL, Fault::Panic);
+    docs.try_upsert(&[row(99, "lost")]).await.unwrap_err();
+}
+
+async fn table_now(node: &Node) -> Arc<Table> {
+    node.catalog.table("docs").await.unwrap()
+}
+
+#[tokio::test]
+async fn a_shard_that_breaks_down_is_claimed_and_replayed_afresh() {
+    let docs = World::new().create().await;
+    docs.node.catalog.clone().open_all(Vec::new()).await;
+    docs.upsert(&[row(1, "red")]).await;
+    break_down(&docs).await;
+    eventually("a new table", async || !Arc::ptr_eq(&table_now(&docs.node).await, &docs.table)).await;
+
+    let docs = docs.node.open().await.unwrap();
+    docs.upsert(&[row(2, "red")]).await;
+    assert_eq!((docs.status().epoch, docs.scan(None).await), (2, rows(1..=2, "red")));
+}
+
+#[tokio::test]
+async fn a_table_that_could_not_be_opened_at_the_start_is_opened_unasked() {
+    let world = World::new();
+    let old = world.create().await;
+    let node = world.node();
+    let outage = node.faults.always(Op::List, "", Fault::Fail);
+    node.catalog.clone().open_all(vec!["docs".into()]).await;
+    outage.lift();
+    eventually("the takeover", async || matches!(old.try_get(&[1]).await, Err(Error::Fenced { .. }))).await;
+}
+
+#[tokio::test]
+async fn no_generation_is_retired_for_a_version_that_is_not_synced() {
+    let world = World::new();
+    let docs = world.create().await;
+    docs.upsert(&[row(1, "red")]).await;
+    let unsynced = docs.node.faults.once(Op::Put, VERSIONS, Fault::StallReply);
+    docs.table.start(Job::Compact);
+    unsynced.met().await;
+    docs.node.faults.cut_off().await;
+
+    let node = world.node();
+    node.faults.always(Op::Sync, VERSIONS, Fault::Fail);
+    let merged = async { node.open().await?.table.start(Job::Compact).finish().await };
+    assert!(matches!(merged.await, Err(Error::Unavailable(_))));
+    assert!(!world.objects(GENERATION).await.is_empty());
+}
+
+/// A table whose one generation and whose base table both have a deletion file.
+async fn with_deletion_files(world: &World) -> Docs {
+    let docs = world.create().await;
+    for job in [Job::Compact, Job::Flush] {
+        docs.upsert(&rows([1, 2, 2, 3], "red")).await;
+        docs.run(job).await;
+    }
+    docs
+}
+
+#[tokio::test]
+async fn what_a_successor_cleans_up_during_a_check_is_not_damage() {
+    let world = World::new();
+    let old = with_deletion_files(&world).await;
+    let stall = old.node.faults.once(Op::Get, "/data/", Fault::Stall);
+    let check = old.table.start(Job::Verify);
+    stall.met().await;
+    world.open().await.optimize().await;
+    stall.lift();
+    assert!(matches!(check.finish().await, Err(Error::Fenced { .. })));
+}
