@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from os import PathLike
 from typing import Any, Generic, Literal, TypeVar
 
 import pyarrow as pa
 
 from . import _indexes, _inference, _messages
+from ._catalog import CatalogCalls, Mode, Strings, mode_message, placement
 from ._changes import Upsert
 from ._errors import InvalidInput
 from ._indexes import Indexes, Vector
@@ -47,7 +49,16 @@ def connect_async(
     return AsyncDatabase(AwaitingConnection(Endpoint(address, api_key, tls), resend))
 
 
-class _Calls(Generic[_Table]):
+def _adoption(
+    name: str, key: Names | None, shards: int | None, sequence: str | None, repeated_keys: str
+) -> pb.OpenTableRequest:
+    if repeated_keys not in _REPEATED_KEYS:
+        raise InvalidInput(f"repeated_keys must be one of {', '.join(_REPEATED_KEYS)}, not {repeated_keys!r}")
+    fields = {"key": _messages.names(key), "shards": shards, "sequence": sequence}
+    return build(pb.OpenTableRequest, table=name, repeated_keys=_REPEATED_KEYS[repeated_keys], **fields)
+
+
+class _Calls(CatalogCalls, Generic[_Table]):
     _table: type[_Table]
 
     def __init__(self, connection: Connection) -> None:
@@ -78,6 +89,10 @@ class _Calls(Generic[_Table]):
         feed_previous: Names | None = None,
         wal_gap: Duration | None = None,
         deleted_keys: Duration | None = None,
+        mode: Mode = "create",
+        location: str | PathLike[str] | None = None,
+        storage_options: Strings | None = None,
+        properties: Strings | None = None,
         timeout: float | None = None,
     ) -> _Table:
         """Creates a table, with one shard by default, and writes `rows` to it. Without `schema`, they give the types.
@@ -88,6 +103,9 @@ class _Calls(Generic[_Table]):
         For each key, the greatest value in the `sequence` column wins, and a deleted key's is remembered for
         `deleted_keys`. `feed` is how long the change feed keeps a change, and `feed_previous` the columns whose earlier
         values it records. `wal_gap` is the least time between a shard's puts.
+
+        If the name is taken, `mode="exist_ok"` opens that table and writes nothing, and `"overwrite"` drops it. A table
+        with a `location` is external, so a drop keeps its files.
         """
         indexed = _indexes.pairs(indexes)
         if schema is None and rows is None:
@@ -106,12 +124,15 @@ class _Calls(Generic[_Table]):
             key=_messages.names(key),
             shards=shards,
             shard_by=shard_by,
+            mode=mode_message(mode),
+            placement=placement(location, storage_options, properties),
             sequence=sequence,
             settings=_messages.settings(feed, feed_previous, wal_gap, deleted_keys),
             indexes=[_indexes.to_message(column, index) for column, index in indexed],
         )
-        table = self._table(self._connection, await self._connection.call("CreateTable", request, timeout))
-        if rows is not None:
+        info = await self._connection.call("CreateTable", request, timeout)
+        table = self._table(self._connection, info)
+        if rows is not None and info.is_new:
             await table._write(Upsert(rows), None, False, WRITE_TIMEOUT if timeout is None else timeout)
         return table
 
@@ -134,19 +155,36 @@ class _Calls(Generic[_Table]):
 
         With `wait`, a node that is unavailable is tried again, as it is for a write.
         """
-        if repeated_keys not in _REPEATED_KEYS:
-            raise InvalidInput(f"repeated_keys must be one of {', '.join(_REPEATED_KEYS)}, not {repeated_keys!r}")
-        repeated = _REPEATED_KEYS[repeated_keys]
+        request = _adoption(name, key, shards, sequence, repeated_keys)
+        return self._table(self._connection, await self._connection.call("OpenTable", request, timeout))
+
+    @operation
+    async def register_table(
+        self,
+        name: str,
+        location: str | PathLike[str],
+        key: Names | None = None,
+        *,
+        mode: Mode = "create",
+        storage_options: Strings | None = None,
+        properties: Strings | None = None,
+        shards: int | None = None,
+        sequence: str | None = None,
+        repeated_keys: Literal["refuse", "keep_first", "keep_last"] = "refuse",
+        timeout: float | None = None,
+    ) -> _Table:
+        """Adopts the Lance table at `location` where it lies, as `open_table` does one in the store.
+
+        Write a secret among `storage_options` as `env:PENNON_SECRET_NAME`, a variable of the node's.
+        """
         request = build(
-            pb.OpenTableRequest,
+            pb.RegisterTableRequest,
             table=name,
-            key=_messages.names(key),
-            shards=shards,
-            sequence=sequence,
-            repeated_keys=repeated,
+            mode=mode_message(mode),
+            placement=placement(location, storage_options, properties),
+            adoption=_adoption(name, key, shards, sequence, repeated_keys),
         )
-        send = self._connection.insist if wait else self._connection.call
-        return self._table(self._connection, await send("OpenTable", request, timeout))
+        return self._table(self._connection, await self._connection.call("RegisterTable", request, timeout))
 
     @operation
     async def list_tables(self, *, timeout: float | None = None) -> list[str]:
@@ -154,7 +192,7 @@ class _Calls(Generic[_Table]):
 
     @operation
     async def drop_table(self, name: str, *, purge: bool = False, timeout: float | None = None) -> dict[str, Any]:
-        """Drops a table, and reports what was removed. An adopted table keeps its files unless `purge` is set."""
+        """Drops a table, and reports what was removed. An external table keeps its files unless `purge` is set."""
         request = build(pb.DropTableRequest, table=name, purge=purge)
         return dict(_messages.plain(await self._connection.call("DropTable", request, timeout)))
 

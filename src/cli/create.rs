@@ -8,6 +8,7 @@ use pennon_client::encode_schema;
 use pennon_client::proto::index::Kind;
 use pennon_client::proto::{BTreeIndex, CreateTableRequest, Index, TextIndex, VectorIndex};
 
+use super::catalog::Placing;
 use super::input::{self, Encoded, Sampled, Source};
 use super::output::note;
 use super::settings::Settings;
@@ -49,6 +50,11 @@ pub struct Create {
     /// Index a column for filters
     #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
     btree: Vec<String>,
+    /// Put the table in this folder or at this URL. A drop then keeps its files
+    #[arg(long)]
+    location: Option<String>,
+    #[command(flatten)]
+    placing: Placing,
     #[command(flatten)]
     encoded: Encoded,
     #[command(flatten)]
@@ -64,6 +70,8 @@ impl Create {
         let fields = columns.into_iter().map(|column| field(column, &indexes)).collect::<Result<Vec<_>>>()?;
         let request = CreateTableRequest {
             table: self.table,
+            mode: self.placing.mode.into(),
+            placement: self.placing.at(self.location)?,
             schema: encode_schema(&Schema::new(fields))?,
             key: self.key,
             shards: self.shards,

@@ -1,5 +1,6 @@
 //! The command line: `serve` runs a node, and the other commands are clients of one.
 
+mod catalog;
 mod changes;
 mod confirm;
 mod connection;
@@ -78,6 +79,15 @@ enum ClientCommand {
     Create(create::Create),
     /// Start serving a Lance table that is already in the store
     Adopt(tables::Adopt),
+    /// Serve a Lance table where it lies, outside the node's store
+    #[command(after_help = "Example:\n  pennon register docs s3://archive/docs.lance --key id")]
+    Register(catalog::Register),
+    /// Stop serving a table, and keep its files
+    Deregister(catalog::Deregister),
+    /// Show where a table's files are
+    Locate(catalog::Locate),
+    /// Create, show or drop a namespace of tables
+    Namespace(catalog::Namespace),
     /// Change a table's feed and write settings
     Configure(settings::Configure),
     /// Insert rows from files, replacing those with the same key
@@ -158,6 +168,10 @@ impl ClientCommand {
         match self {
             Self::Create(command) => command.run(session).await,
             Self::Adopt(command) => command.run(session).await,
+            Self::Register(command) => command.run(session).await,
+            Self::Deregister(command) => command.run(session).await,
+            Self::Locate(command) => command.run(session).await,
+            Self::Namespace(command) => command.run(session).await,
             Self::Upsert(command) => command.run(session).await,
             Self::Configure(command) => command.run(session).await,
             Self::Patch(command) => command.run(session).await,

@@ -14,6 +14,7 @@ use crate::secrets;
 use crate::server::limits::DEFAULT_CONNECTIONS;
 use crate::server::{self, Access, Keys, Tls};
 use crate::store::StorageOptions;
+use crate::table::RemoteCatalog;
 
 /// Whoever starts a node waits for this on standard output, followed by the address.
 pub const READY: &str = "listening on ";
@@ -32,6 +33,10 @@ pub struct Serve {
     /// One of Lance's storage options, such as aws_endpoint=http://127.0.0.1:9000. Can be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     storage_option: Vec<String>,
+    /// Take names and locations from this Lance REST service, such as http://gravitino:9101/lance. Its bearer token
+    /// is read from PENNON_CATALOG_KEY
+    #[arg(long, value_name = "URL")]
+    catalog: Option<String>,
     /// The address for gRPC and HTTP. Port 0 picks a free one
     #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_ADDRESS, value_parser = address)]
     listen: SocketAddr,
@@ -82,7 +87,10 @@ impl Serve {
             LogFormat::Json => log.json().flatten_event(true).init(),
         }
 
+        let catalog =
+            self.catalog.as_ref().map(|url| RemoteCatalog::new(url, std::env::var("PENNON_CATALOG_KEY").ok()));
         let options = server::Options {
+            catalog: catalog.transpose()?,
             access: self.access()?,
             store: self.store,
             storage: StorageOptions::parse(&self.storage_option)?,

@@ -113,19 +113,22 @@ pub struct Adopt {
 
 impl Adopt {
     pub async fn run(self, session: &mut Session) -> Result<()> {
+        describe(session.client.stub().open_table(self.request()).await?.get_ref(), &mut session.out)
+    }
+
+    pub fn request(self) -> OpenTableRequest {
         let repeated_keys = match self.repeated_keys {
             Repeats::Refuse => RepeatedKeys::Refuse,
             Repeats::KeepFirst => RepeatedKeys::KeepFirst,
             Repeats::KeepLast => RepeatedKeys::KeepLast,
         };
-        let request = OpenTableRequest {
+        OpenTableRequest {
             table: self.table,
             key: self.key,
             repeated_keys: repeated_keys.into(),
             shards: self.shards,
             sequence: self.sequence.unwrap_or_default(),
-        };
-        describe(session.client.stub().open_table(request).await?.get_ref(), &mut session.out)
+        }
     }
 }
 
@@ -133,7 +136,7 @@ impl Adopt {
 #[command(after_help = "Example:\n  pennon drop docs --yes")]
 pub struct DropTable {
     table: String,
-    /// Also delete the files of an adopted table, which are otherwise kept
+    /// Also delete the files of an external table, which are otherwise kept
     #[arg(long)]
     purge: bool,
     #[command(flatten)]

@@ -35,6 +35,13 @@ pub struct Adoption {
     pub shards: Option<u32>,
 }
 
+impl Adoption {
+    /// Accepts a table that declares no key. A shard count is the way to say so, and yields to the table's own.
+    pub fn as_it_is() -> Self {
+        Self { shards: Some(1), ..Self::default() }
+    }
+}
+
 /// Whether Pennon created or adopted this table, and has not dropped it.
 pub fn is_served(dataset: &Dataset) -> bool {
     dataset.settings().is_some_and(|settings| settings.state == State::Served)

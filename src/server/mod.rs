@@ -5,13 +5,14 @@
 //! ```
 
 mod access;
+mod catalog;
 mod columns;
 mod convert;
 mod gate;
+mod history;
 pub mod limits;
 mod listener;
 mod page;
-mod history;
 mod reply;
 mod routes;
 mod service;
@@ -36,7 +37,7 @@ use crate::budget::{self, Budget};
 use crate::runtime::Runtimes;
 use crate::shard::Settings;
 use crate::store::{StorageOptions, Store};
-use crate::table::Catalog;
+use crate::table::{Catalog, Elsewhere, RemoteCatalog};
 
 /// Below this, memtables would hold a few rows each.
 const LEAST_MEMORY: usize = 16 << 20;
@@ -47,6 +48,8 @@ const CLOSING_TIME: Duration = Duration::from_secs(2);
 pub struct Options {
     pub store: String,
     pub storage: StorageOptions,
+    /// The Lance REST service that tables take their locations from.
+    pub catalog: Option<RemoteCatalog>,
     pub listen: SocketAddr,
     pub access: Access,
     pub tls: Option<Tls>,
@@ -81,7 +84,8 @@ pub async fn serve(options: Options, ready: impl FnOnce(SocketAddr)) -> anyhow::
         settings = settings.without_maintenance();
     }
     let store = Store::connect(&options.store, &options.storage, budget).await?;
-    let catalog = Catalog::new(store, settings, Runtimes::start()?);
+    let elsewhere = Elsewhere { storage: options.storage.clone(), catalog: options.catalog.clone() };
+    let catalog = Catalog::reaching(store, elsewhere, settings, Runtimes::start()?);
     let names = catalog.list().await.with_context(|| format!("cannot read the store {}", options.store))?;
     let (replayed, stopping) = (CancellationToken::new(), CancellationToken::new());
     let (opening, done) = (catalog.clone().open_all(names), replayed.clone());

@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::access::{Caller, Right};
+use super::catalog;
 use super::reply::{self, Chunks, Stream};
 use super::write::Writes;
 use super::{columns, convert, history, status};
@@ -36,9 +37,41 @@ async fn job(request: Request<proto::JobRequest>, right: Right, job: Job) -> Rep
 impl Pennon for Service {
     async fn create_table(&self, request: Request<proto::CreateTableRequest>) -> Reply<proto::TableInfo> {
         let (caller, request) = Caller::of(request)?;
-        let name = request.table.clone();
-        let table = caller.catalog(&name, Right::Admin)?.create(&name, convert::definition(request)?).await?;
-        Ok(Response::new(convert::table_info(&table)?))
+        Ok(Response::new(catalog::create(caller, request).await?))
+    }
+
+    async fn register_table(&self, request: Request<proto::RegisterTableRequest>) -> Reply<proto::TableInfo> {
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(catalog::register(caller, request).await?))
+    }
+
+    async fn deregister_table(&self, request: Request<proto::TableRequest>) -> Reply<proto::TableEntry> {
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(catalog::deregister(caller, &request.table).await?))
+    }
+
+    async fn describe_table(&self, request: Request<proto::TableRequest>) -> Reply<proto::TableEntry> {
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(catalog::describe(caller, &request.table).await?))
+    }
+
+    async fn create_namespace(&self, request: Request<proto::CreateNamespaceRequest>) -> Reply<proto::NamespaceInfo> {
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(catalog::create_namespace(caller, request).await?))
+    }
+
+    async fn describe_namespace(&self, request: Request<proto::NamespaceRequest>) -> Reply<proto::NamespaceInfo> {
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(catalog::describe_namespace(caller, request.namespace).await?))
+    }
+
+    async fn drop_namespace(
+        &self,
+        request: Request<proto::DropNamespaceRequest>,
+    ) -> Reply<proto::DropNamespaceResponse> {
+        let (caller, request) = Caller::of(request)?;
+        caller.governing(&request.namespace)?.drop_namespace(&request.namespace, request.cascade).await?;
+        Ok(Response::new(proto::DropNamespaceResponse {}))
     }
 
     async fn open_table(&self, request: Request<proto::OpenTableRequest>) -> Reply<proto::TableInfo> {

@@ -45,6 +45,13 @@ impl Store {
         Self::open_folder(folder, budget).map_err(|error| refused(folder, error))
     }
 
+    /// Comes before any HTTP client is built.
+    pub fn install_tls_provider() {
+        // This fails only where a provider is installed already.
+        #[expect(deprecated, reason = "the successor adds only post-quantum key exchange, and a long C build")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+    }
+
     fn open_folder(folder: &str, budget: Budget) -> anyhow::Result<Self> {
         let missing = std::path::absolute(folder)?.ancestors().take_while(|folder| !folder.exists()).count();
         std::fs::create_dir_all(folder)?;
@@ -102,9 +109,7 @@ fn parse(location: &str) -> anyhow::Result<Url> {
 }
 
 async fn bucket(url: &Url, options: &StorageOptions) -> anyhow::Result<Arc<dyn ObjectStore>> {
-    // This fails only where a provider is installed already.
-    #[expect(deprecated, reason = "the successor adds only post-quantum key exchange, and a long C build")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    Store::install_tls_provider();
     let connector = SpawnedReqwestConnector::new(tokio::runtime::Handle::current());
     let retry = options.retry()?;
     let bucket: Arc<dyn ObjectStore> = match url.scheme() {

@@ -1,4 +1,4 @@
-//! The tables of one store: creating, opening, listing and dropping them.
+//! The tables of one node: finding, opening and listing them.
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
@@ -11,30 +11,78 @@ use object_store::path::Path;
 use parking_lot::RwLock;
 use tokio::sync::Mutex;
 
-use super::definition::{name_of, root_of};
-use super::{Definition, Job, Table, heal};
+use super::directory::{Directory, Elsewhere, Site};
+use super::{Table, heal, names};
 use crate::error::{Error, Result};
-use crate::format::dataset::{Dataset, key_names};
-use crate::maintenance::{self, Adoption, Report};
+use crate::format::dataset::{Dataset, State, key_names};
+use crate::maintenance::{self, Adoption};
 use crate::runtime::Runtimes;
-use crate::shard::{Settings, discard_shards};
+use crate::shard::Settings;
 use crate::store::Store;
 
-const TABLES_AT_ONCE: usize = 8;
+pub(super) const TABLES_AT_ONCE: usize = 8;
 
 pub struct Catalog {
     store: Store,
     settings: Settings,
     runtimes: Runtimes,
+    pub(super) directory: Directory,
     pub(super) open: RwLock<HashMap<String, Arc<Table>>>,
+    /// Held for reading while a table is given its name, and for writing while a namespace is made or removed.
+    pub(super) naming: tokio::sync::RwLock<()>,
     /// One is held while a table whose name hashes to it is created, opened or dropped.
     turns: [Mutex<()>; 64],
 }
 
+/// A name's site, and what lies there.
+pub struct Found {
+    pub site: Site,
+    pub(super) store: Store,
+    pub(super) root: Path,
+    pub(super) base: Option<Dataset>,
+}
+
+impl Found {
+    /// A table that is only declared has none.
+    pub fn dataset(&self) -> Option<&Dataset> {
+        self.base.as_ref().filter(|_| self.state() != Some(State::Purging))
+    }
+
+    /// Whether a drop keeps the files.
+    pub fn is_external(&self) -> bool {
+        self.site.is_external().unwrap_or_else(|| self.state().is_none() || self.base.iter().any(Dataset::is_adopted))
+    }
+
+    pub(super) fn state(&self) -> Option<State> {
+        Some(self.base.as_ref()?.settings()?.state)
+    }
+
+    /// Whether the name is taken, be it by a Lance table that Pennon has not served yet.
+    pub(super) fn exists(&self) -> bool {
+        self.site.is_listed() || self.dataset().is_some() && self.state() != Some(State::Released)
+    }
+
+    pub(super) fn is_served(&self) -> bool {
+        self.site.is_held() && self.state() == Some(State::Served)
+    }
+}
+
 impl Catalog {
     pub fn new(store: Store, settings: Settings, runtimes: Runtimes) -> Arc<Self> {
-        let turns = std::array::from_fn(|_| Mutex::new(()));
-        Arc::new(Self { store, settings, runtimes, open: RwLock::default(), turns })
+        Self::reaching(store, Elsewhere::default(), settings, runtimes)
+    }
+
+    pub fn reaching(store: Store, elsewhere: Elsewhere, settings: Settings, runtimes: Runtimes) -> Arc<Self> {
+        let (directory, turns) = (Directory::new(&store, elsewhere), std::array::from_fn(|_| Mutex::new(())));
+        Arc::new(Self {
+            store,
+            settings,
+            runtimes,
+            directory,
+            open: RwLock::default(),
+            naming: Default::default(),
+            turns,
+        })
     }
 
     pub fn store(&self) -> &Store {
@@ -47,16 +95,19 @@ impl Catalog {
 
     /// The tables that Pennon has created or adopted, in order. One that cannot be read is listed too.
     pub async fn list(&self) -> Result<Vec<String>> {
-        let served = async |root: Path| {
-            let name = name_of(&root)?.to_owned();
+        let served = async |name: String| {
             let is_open = self.open.read().contains_key(&name);
-            (is_open || self.is_served(&root).await.unwrap_or(true)).then_some(name)
+            (is_open || self.directory.is_served(&name).await.unwrap_or(true)).then_some(name)
         };
-        let roots = stream::iter(self.store.folders(&Path::default()).await?);
-        let found: Vec<_> = roots.map(served).buffer_unordered(TABLES_AT_ONCE).collect().await;
-        let mut names: Vec<_> = found.into_iter().flatten().collect();
-        names.sort();
-        Ok(names)
+        let names = stream::iter(self.directory.candidates().await?);
+        let found: Vec<_> = names.map(served).buffered(TABLES_AT_ONCE).collect().await;
+        Ok(found.into_iter().flatten().collect())
+    }
+
+    /// Where a table lies, and its newest version. Takes nothing over.
+    pub async fn describe(&self, name: &str) -> Result<Found> {
+        names::check_table(name)?;
+        self.find(name).await?.filter(Found::exists).ok_or_else(|| missing(name))
     }
 
     /// Takes over the named tables, so that their logs are merged even if nobody asks for them.
@@ -80,13 +131,25 @@ impl Catalog {
         if let Some(table) = open {
             return Ok(if table.maintainer.take_outdated() { self.follow(table).boxed().await } else { table });
         }
-        self.in_turn(name, |catalog, name, root| async move { catalog.open_served(&name, &root).await }).await
+        self.in_turn(name, |catalog, name| async move {
+            if let Some(table) = catalog.open.read().get(&name) {
+                return Ok(table.clone());
+            }
+            let found = catalog.find(&name).await?.filter(|found| found.is_served() || found.site.awaits_use());
+            catalog.open(&name, &found.ok_or_else(|| missing(&name))?, Adoption::default()).await
+        })
+        .await
     }
 
     /// As `table`, but a Lance table that Pennon has not served yet is adopted.
     pub async fn adopt(self: &Arc<Self>, name: &str, adoption: Adoption) -> Result<Arc<Table>> {
         let (asked, asked_shards) = (adoption.key.clone(), adoption.shards);
-        let table = self.in_turn(name, |catalog, name, root| async move { catalog.open(&name, &root, adoption).await });
+        let table = self.in_turn(name, |catalog, name| async move {
+            if let Some(table) = catalog.open.read().get(&name) {
+                return Ok(table.clone());
+            }
+            catalog.open(&name, &catalog.find(&name).await?.ok_or_else(|| missing(&name))?, adoption).await
+        });
         let table = table.await?;
         let key = key_names(table.schema());
         if !asked.is_empty() && asked != key {
@@ -99,43 +162,11 @@ impl Catalog {
         Ok(table)
     }
 
-    pub async fn create(self: &Arc<Self>, name: &str, definition: Definition) -> Result<Arc<Table>> {
-        self.in_turn(name, |catalog, name, root| async move {
-            let (schema, shard_by) = definition.check()?;
-            let store = &catalog.store;
-            Dataset::make_way(store, &root).await?;
-            // A drop that a crash cut short may have left rows in them.
-            discard_shards(store, &root, &catalog.runtimes).await?;
-            let base = Dataset::create(store, &root, &schema, definition.shards, shard_by).await?;
-            catalog.serve(&name, base).await
-        })
-        .await
-    }
-
-    /// An adopted table keeps its files, with every row merged into them, unless `purge` is set.
-    pub async fn drop_table(self: &Arc<Self>, name: &str, purge: bool) -> Result<Report> {
-        self.in_turn(name, move |catalog, name, root| async move {
-            let store = &catalog.store;
-            let latest = || async {
-                Dataset::latest(store, &root).await?.filter(maintenance::is_served).ok_or_else(|| missing(&name))
-            };
-            let keeps_files = latest().await?.is_adopted() && !purge;
-            if keeps_files {
-                catalog.open_served(&name, &root).await?;
-            }
-            let table = catalog.open.write().remove(&name);
-            if let Some(table) = table {
-                *table.takes_writes.write() = false;
-                let merged = if keeps_files { table.start(Job::Compact).finish().await.map(drop) } else { Ok(()) };
-                table.close().await;
-                merged?;
-            }
-            let mut report = maintenance::drop_table(store, latest().await?, purge).await?;
-            if !keeps_files {
-                report.bytes_removed += discard_shards(store, &root, &catalog.runtimes).await?;
-            }
-            store.cache().forget(|path| path.prefix_matches(&root));
-            Ok(report)
+    /// As `table`, but a Lance table that Pennon has never served is adopted as it is, with a key or without.
+    pub async fn admit(self: &Arc<Self>, name: &str) -> Result<Arc<Table>> {
+        self.in_turn(name, |catalog, name| async move {
+            let found = catalog.find(&name).await?.filter(Found::exists).ok_or_else(|| missing(&name))?;
+            catalog.open(&name, &found, Adoption::as_it_is()).await
         })
         .await
     }
@@ -150,9 +181,10 @@ impl Catalog {
     pub(super) async fn in_turn<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
         self: &Arc<Self>,
         name: &str,
-        change: impl FnOnce(Arc<Self>, String, Path) -> F,
+        change: impl FnOnce(Arc<Self>, String) -> F,
     ) -> Result<T> {
-        let change = Box::pin(change(self.clone(), name.to_owned(), root_of(name)?));
+        names::check_table(name)?;
+        let change = Box::pin(change(self.clone(), name.to_owned()));
         let (catalog, turn) = (self.clone(), FixedState::default().hash_one(name) as usize % self.turns.len());
         tokio::spawn(async move {
             let _turn = catalog.turns[turn].lock().await;
@@ -161,33 +193,39 @@ impl Catalog {
         .await?
     }
 
-    async fn is_served(&self, root: &Path) -> Result<bool> {
-        Ok(Dataset::latest(&self.store, root).await?.is_some_and(|base| maintenance::is_served(&base)))
+    pub(super) async fn find(&self, name: &str) -> Result<Option<Found>> {
+        let Some(site) = Box::pin(self.directory.find(name)).await? else { return Ok(None) };
+        self.look_at(name, site).await.map(Some)
     }
 
-    async fn open_served(&self, name: &str, root: &Path) -> Result<Arc<Table>> {
-        let is_open = self.open.read().contains_key(name);
-        if !is_open && !self.is_served(root).await? {
-            return Err(missing(name));
-        }
-        self.open(name, root, Adoption::default()).await
+    pub(super) async fn look_at(&self, name: &str, site: Site) -> Result<Found> {
+        let (store, root) = Box::pin(self.directory.connect(name, &site)).await?;
+        Ok(Found { base: Dataset::latest(&store, &root).await?, site, store, root })
     }
 
-    async fn open(&self, name: &str, root: &Path, adoption: Adoption) -> Result<Arc<Table>> {
+    pub(super) async fn open(&self, name: &str, found: &Found, mut adoption: Adoption) -> Result<Arc<Table>> {
         if let Some(table) = self.open.read().get(name) {
             return Ok(table.clone());
         }
-        let base = maintenance::prepare(&self.store, root, adoption, self.settings, &self.runtimes).await?;
-        self.serve(name, base.ok_or_else(|| missing(name))?).await
+        if found.site.awaits_use() {
+            adoption.shards = adoption.shards.or(Adoption::as_it_is().shards);
+        }
+        let base = Box::pin(maintenance::prepare(&found.store, &found.root, adoption, self.settings, &self.runtimes));
+        let Some(base) = base.await? else {
+            let unwritten = format!("table '{name}' is declared, and nothing has been written to it yet");
+            return Err(if found.site.is_listed() { Error::NotFound(unwritten) } else { missing(name) });
+        };
+        self.directory.mark_served(name, &found.site).await?;
+        self.serve(name, base).await
     }
 
-    async fn serve(&self, name: &str, base: Dataset) -> Result<Arc<Table>> {
+    pub(super) async fn serve(&self, name: &str, base: Dataset) -> Result<Arc<Table>> {
         let table = Arc::new(Table::open(name, base, self.settings, &self.runtimes).await?);
         self.open.write().insert(name.to_owned(), table.clone());
         Ok(table)
     }
 }
 
-fn missing(name: &str) -> Error {
+pub(super) fn missing(name: &str) -> Error {
     Error::NotFound(format!("there is no table '{name}'"))
 }

@@ -106,7 +106,7 @@ impl Catalog {
         old: Arc<Table>,
         next: BoxFuture<'static, Result<Arc<Table>>>,
     ) -> Result<Arc<Table>> {
-        self.in_turn(&old.name.clone(), |catalog, name, _| async move {
+        self.in_turn(&old.name.clone(), |catalog, name| async move {
             if !catalog.open.read().get(&name).is_some_and(|open| Arc::ptr_eq(open, &old)) {
                 return Err(Error::Unavailable(format!("table '{name}' was closed during a change")));
             }

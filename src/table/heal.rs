@@ -54,7 +54,7 @@ impl Catalog {
     async fn give_up(self: &Arc<Self>, table: Arc<Table>) -> Result<()> {
         table.shards.check_for_successors().await?;
         tracing::warn!("table '{}' has broken down, and is opened afresh", table.name);
-        self.in_turn(&table.name.clone(), |catalog, name, _| async move {
+        self.in_turn(&table.name.clone(), |catalog, name| async move {
             if catalog.open.read().get(&name).is_some_and(|open| Arc::ptr_eq(open, &table)) {
                 catalog.open.write().remove(&name);
                 table.close().await;

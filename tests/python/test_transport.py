@@ -103,7 +103,19 @@ def test_a_bad_table_is_refused_and_leaves_its_name_free(db, arguments, named):
 
 def test_a_name_that_is_a_path_is_refused(db, folder, tmp_path):
     before = set(tmp_path.rglob("*"))
-    for name in ["", ".", "..", "../docs", "a/b", "a\\b", str(tmp_path / "docs"), "a\0b", "x" * 100_000]:
+    for name in [
+        "",
+        ".",
+        "..",
+        "../docs",
+        "a//b",
+        "a/../b",
+        "a.lance/b",
+        "a\\b",
+        str(tmp_path / "docs"),
+        "a\0b",
+        "x" * 100_000,
+    ]:
         for call in [lambda name: documents.create(db, name=name), db.open_table, db.drop_table]:
             with pytest.raises(pennon.InvalidInput, match="name"):
                 call(name)

@@ -5,6 +5,9 @@ from google.protobuf import message as _message
 from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
+MODE_CREATE: Mode
+MODE_EXIST_OK: Mode
+MODE_OVERWRITE: Mode
 
 class AlterRequest(_message.Message):
     __slots__ = ["alterations", "table"]
@@ -150,10 +153,29 @@ class CreateIndex(_message.Message):
     replace: bool
     def __init__(self, index: _Optional[_Union[Index, _Mapping]] = ..., name: _Optional[str] = ..., replace: bool = ...) -> None: ...
 
+class CreateNamespaceRequest(_message.Message):
+    __slots__ = ["mode", "namespace", "properties"]
+    class PropertiesEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    PROPERTIES_FIELD_NUMBER: _ClassVar[int]
+    mode: Mode
+    namespace: str
+    properties: _containers.ScalarMap[str, str]
+    def __init__(self, namespace: _Optional[str] = ..., mode: _Optional[_Union[Mode, str]] = ..., properties: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
 class CreateTableRequest(_message.Message):
-    __slots__ = ["indexes", "key", "schema", "sequence", "settings", "shard_by", "shards", "table"]
+    __slots__ = ["indexes", "key", "mode", "placement", "schema", "sequence", "settings", "shard_by", "shards", "table"]
     INDEXES_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    PLACEMENT_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
@@ -162,13 +184,15 @@ class CreateTableRequest(_message.Message):
     TABLE_FIELD_NUMBER: _ClassVar[int]
     indexes: _containers.RepeatedCompositeFieldContainer[Index]
     key: _containers.RepeatedScalarFieldContainer[str]
+    mode: Mode
+    placement: Placement
     schema: bytes
     sequence: str
     settings: StreamSettings
     shard_by: str
     shards: int
     table: str
-    def __init__(self, table: _Optional[str] = ..., schema: _Optional[bytes] = ..., key: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., indexes: _Optional[_Iterable[_Union[Index, _Mapping]]] = ..., shard_by: _Optional[str] = ..., sequence: _Optional[str] = ..., settings: _Optional[_Union[StreamSettings, _Mapping]] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., schema: _Optional[bytes] = ..., key: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., indexes: _Optional[_Iterable[_Union[Index, _Mapping]]] = ..., shard_by: _Optional[str] = ..., sequence: _Optional[str] = ..., settings: _Optional[_Union[StreamSettings, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., placement: _Optional[_Union[Placement, _Mapping]] = ...) -> None: ...
 
 class CreateTagRequest(_message.Message):
     __slots__ = ["name", "replace", "table", "version"]
@@ -205,6 +229,18 @@ class DeleteTagRequest(_message.Message):
     def __init__(self, table: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
 
 class DeleteTagResponse(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
+class DropNamespaceRequest(_message.Message):
+    __slots__ = ["cascade", "namespace"]
+    CASCADE_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    cascade: bool
+    namespace: str
+    def __init__(self, namespace: _Optional[str] = ..., cascade: bool = ...) -> None: ...
+
+class DropNamespaceResponse(_message.Message):
     __slots__ = []
     def __init__(self) -> None: ...
 
@@ -294,6 +330,31 @@ class ListTablesResponse(_message.Message):
     tables: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, tables: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class NamespaceInfo(_message.Message):
+    __slots__ = ["namespace", "namespaces", "properties", "tables"]
+    class PropertiesEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NAMESPACES_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    PROPERTIES_FIELD_NUMBER: _ClassVar[int]
+    TABLES_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    namespaces: _containers.RepeatedScalarFieldContainer[str]
+    properties: _containers.ScalarMap[str, str]
+    tables: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, namespace: _Optional[str] = ..., properties: _Optional[_Mapping[str, str]] = ..., namespaces: _Optional[_Iterable[str]] = ..., tables: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class NamespaceRequest(_message.Message):
+    __slots__ = ["namespace"]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    namespace: str
+    def __init__(self, namespace: _Optional[str] = ...) -> None: ...
+
 class OpenTableRequest(_message.Message):
     __slots__ = ["key", "repeated_keys", "sequence", "shards", "table"]
     class RepeatedKeys(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
@@ -322,6 +383,42 @@ class OptimizeRequest(_message.Message):
     retention_seconds: float
     table: str
     def __init__(self, table: _Optional[str] = ..., older_than_seconds: _Optional[float] = ..., retention_seconds: _Optional[float] = ...) -> None: ...
+
+class Placement(_message.Message):
+    __slots__ = ["location", "properties", "storage_options"]
+    class PropertiesEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class StorageOptionsEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    LOCATION_FIELD_NUMBER: _ClassVar[int]
+    PROPERTIES_FIELD_NUMBER: _ClassVar[int]
+    STORAGE_OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    location: str
+    properties: _containers.ScalarMap[str, str]
+    storage_options: _containers.ScalarMap[str, str]
+    def __init__(self, location: _Optional[str] = ..., storage_options: _Optional[_Mapping[str, str]] = ..., properties: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class RegisterTableRequest(_message.Message):
+    __slots__ = ["adoption", "mode", "placement", "table"]
+    ADOPTION_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    PLACEMENT_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    adoption: OpenTableRequest
+    mode: Mode
+    placement: Placement
+    table: str
+    def __init__(self, table: _Optional[str] = ..., placement: _Optional[_Union[Placement, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., adoption: _Optional[_Union[OpenTableRequest, _Mapping]] = ...) -> None: ...
 
 class Rename(_message.Message):
     __slots__ = ["column", "name"]
@@ -493,10 +590,39 @@ class StreamSettings(_message.Message):
     wal_gap_seconds: float
     def __init__(self, wal_gap_seconds: _Optional[float] = ..., deleted_keys_seconds: _Optional[float] = ..., feed_seconds: _Optional[float] = ..., feed_previous: _Optional[_Union[Columns, _Mapping]] = ...) -> None: ...
 
+class TableEntry(_message.Message):
+    __slots__ = ["external", "location", "properties", "storage_options", "table"]
+    class PropertiesEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class StorageOptionsEntry(_message.Message):
+        __slots__ = ["key", "value"]
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    EXTERNAL_FIELD_NUMBER: _ClassVar[int]
+    LOCATION_FIELD_NUMBER: _ClassVar[int]
+    PROPERTIES_FIELD_NUMBER: _ClassVar[int]
+    STORAGE_OPTIONS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    external: bool
+    location: str
+    properties: _containers.ScalarMap[str, str]
+    storage_options: _containers.ScalarMap[str, str]
+    table: str
+    def __init__(self, table: _Optional[str] = ..., location: _Optional[str] = ..., external: bool = ..., storage_options: _Optional[_Mapping[str, str]] = ..., properties: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
 class TableInfo(_message.Message):
-    __slots__ = ["index_names", "indexes", "key", "schema", "sequence", "settings", "shard_by", "shards", "table"]
+    __slots__ = ["index_names", "indexes", "is_new", "key", "schema", "sequence", "settings", "shard_by", "shards", "table"]
     INDEXES_FIELD_NUMBER: _ClassVar[int]
     INDEX_NAMES_FIELD_NUMBER: _ClassVar[int]
+    IS_NEW_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
@@ -506,6 +632,7 @@ class TableInfo(_message.Message):
     TABLE_FIELD_NUMBER: _ClassVar[int]
     index_names: _containers.RepeatedScalarFieldContainer[str]
     indexes: _containers.RepeatedCompositeFieldContainer[Index]
+    is_new: bool
     key: _containers.RepeatedScalarFieldContainer[str]
     schema: bytes
     sequence: str
@@ -513,7 +640,13 @@ class TableInfo(_message.Message):
     shard_by: str
     shards: int
     table: str
-    def __init__(self, table: _Optional[str] = ..., schema: _Optional[bytes] = ..., key: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., indexes: _Optional[_Iterable[_Union[Index, _Mapping]]] = ..., shard_by: _Optional[str] = ..., sequence: _Optional[str] = ..., settings: _Optional[_Union[StreamSettings, _Mapping]] = ..., index_names: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., schema: _Optional[bytes] = ..., key: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., indexes: _Optional[_Iterable[_Union[Index, _Mapping]]] = ..., shard_by: _Optional[str] = ..., sequence: _Optional[str] = ..., settings: _Optional[_Union[StreamSettings, _Mapping]] = ..., index_names: _Optional[_Iterable[str]] = ..., is_new: bool = ...) -> None: ...
+
+class TableRequest(_message.Message):
+    __slots__ = ["table"]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    table: str
+    def __init__(self, table: _Optional[str] = ...) -> None: ...
 
 class TableStatus(_message.Message):
     __slots__ = ["base_fragments", "base_rows", "base_version", "disk_bytes", "error", "rows", "shards", "table"]
@@ -683,3 +816,6 @@ class WriteRequest(_message.Message):
     table: str
     upsert: bytes
     def __init__(self, table: _Optional[str] = ..., producer: _Optional[str] = ..., number: _Optional[int] = ..., part: _Optional[int] = ..., more: bool = ..., anonymous: bool = ..., round: _Optional[_Union[Round, _Mapping]] = ..., upsert: _Optional[bytes] = ..., delete: _Optional[bytes] = ..., patch: _Optional[bytes] = ..., delete_where: _Optional[_Union[Filter, _Mapping]] = ..., if_absent: bool = ..., skip_unchanged: _Optional[str] = ..., replace: _Optional[_Union[Filter, _Mapping]] = ..., return_keys: bool = ...) -> None: ...
+
+class Mode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = []

@@ -13,7 +13,7 @@ use super::gate::Room;
 use crate::budget::Budget;
 use crate::error::{Error, Result};
 use crate::runtime::Runtimes;
-use crate::table::{Catalog, Table};
+use crate::table::{Catalog, SEPARATOR, Table};
 
 /// Each includes those before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -89,6 +89,20 @@ impl Caller {
     pub fn whole_catalog(&self, right: Right) -> Result<&Arc<Catalog>> {
         let denied = || Error::Denied(format!("this needs an API key with the {right} right on every table"));
         self.rights.patterns(right).any(|pattern| pattern == EVERY_TABLE).then_some(&self.catalog).ok_or_else(denied)
+    }
+
+    /// The catalog, for making or removing a namespace, which takes the admin right on every name in it.
+    pub fn governing(&self, namespace: &str) -> Result<&Arc<Catalog>> {
+        self.catalog(&format!("{namespace}{SEPARATOR}*"), Right::Admin)
+    }
+
+    /// The catalog, for reading a namespace that holds names which the caller may read.
+    pub fn looking_into(&self, namespace: &str) -> Result<&Arc<Catalog>> {
+        let inside = format!("{namespace}{SEPARATOR}");
+        if namespace.is_empty() || self.rights.patterns(Right::Read).any(|pattern| pattern.starts_with(&inside)) {
+            return Ok(&self.catalog);
+        }
+        self.catalog(&format!("{inside}*"), Right::Read)
     }
 
     /// The tables that the caller may read, in order.

@@ -1,0 +1,66 @@
+//! The catalog's own objects, under `.catalog/` in the node's store.
+//!
+//! Each is a line with the format's version and a checksum, and then JSON. A damaged location must
+//! not be believed, since a purge deletes what it names.
+
+use object_store::ObjectStoreExt;
+use object_store::path::Path;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::{Error, Result};
+use crate::store::Store;
+use crate::table::names::SEPARATOR;
+
+const FOLDER: &str = ".catalog";
+const FORMAT: &str = "pennon-catalog-1";
+/// Stands for the separator, so that one listing finds every level.
+const FLAT_SEPARATOR: &str = "$";
+
+/// The records of one kind, by name.
+pub(super) struct Records {
+    store: Store,
+    folder: Path,
+}
+
+impl Records {
+    pub fn new(store: &Store, kind: &str) -> Self {
+        Self { store: store.clone(), folder: Path::from_iter([FOLDER, kind]) }
+    }
+
+    fn path(&self, name: &str) -> Path {
+        self.folder.clone().join(name.replace(SEPARATOR, FLAT_SEPARATOR))
+    }
+
+    pub async fn names(&self) -> Result<Vec<String>> {
+        let objects = self.store.list(&self.folder).await?;
+        let names = objects.iter().filter_map(|object| object.location.filename());
+        Ok(names.map(|name| name.replace(FLAT_SEPARATOR, SEPARATOR)).collect())
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let path = self.path(name);
+        let Some(bytes) = self.store.get(&path).await? else { return Ok(None) };
+        let parts = str::from_utf8(&bytes).ok().and_then(|text| text.split_once('\n'));
+        let Some((_, json)) = parts.filter(|(first, json)| *first == first_line(json)) else {
+            return Err(Error::damaged(path, format!("it does not start with {FORMAT} and its checksum")));
+        };
+        serde_json::from_str(json).map(Some).map_err(|error| Error::damaged(path, error))
+    }
+
+    pub async fn put(&self, name: &str, record: &impl Serialize) -> Result<()> {
+        let json = serde_json::to_string(record).map_err(Error::internal)?;
+        self.store.put(&self.path(name), format!("{}\n{json}", first_line(&json))).await
+    }
+
+    pub async fn delete(&self, name: &str) -> Result<()> {
+        match self.store.objects().delete(&self.path(name)).await {
+            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+fn first_line(json: &str) -> String {
+    format!("{FORMAT} {:08x}", crc32fast::hash(json.as_bytes()))
+}

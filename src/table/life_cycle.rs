@@ -1,0 +1,238 @@
+//! How tables come and go: created, declared or registered, and dropped, purged or deregistered.
+//!
+//! A name's entry is written before its dataset and removed after it. So a crash leaves at worst a
+//! table that is only declared, which can be created or dropped again.
+
+use std::sync::Arc;
+
+use super::catalog::{Found, missing};
+use super::directory::{Arrival, Placement, Site, Vetted};
+use super::{Catalog, Definition, Job, Table};
+use crate::error::{Error, Result};
+use crate::format::dataset::{Dataset, State, key_names};
+use crate::maintenance::{self, Adoption, Report};
+use crate::shard::discard_shards;
+
+/// What to do if the name is taken.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Mode {
+    #[default]
+    Create,
+    ExistOk,
+    Overwrite,
+}
+
+/// What becomes of the files when a name goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Files {
+    /// They stay if the table is external: adopted, registered, or created at a location.
+    KeepIfExternal,
+    Keep,
+    Purge,
+}
+
+impl Catalog {
+    pub async fn create(self: &Arc<Self>, name: &str, definition: Definition) -> Result<Arc<Table>> {
+        Ok(self.create_at(name, definition, Placement::default(), Mode::Create).await?.0)
+    }
+
+    /// Also says whether the table is new. An overwrite drops the old table, and purges it if the new one takes its place.
+    pub async fn create_at(
+        self: &Arc<Self>,
+        name: &str,
+        definition: Definition,
+        placement: Placement,
+        mode: Mode,
+    ) -> Result<(Arc<Table>, bool)> {
+        self.in_turn(name, move |catalog, name| async move {
+            let (schema, shard_by) = definition.check()?;
+            let _naming = catalog.naming.read().await;
+            let old = catalog.find(&name).await?.filter(Found::exists);
+            match (old.as_ref().filter(|old| old.dataset().is_some()), mode) {
+                (Some(_), Mode::Create) => return Err(exists(&name)),
+                (Some(old), Mode::ExistOk) => return Ok((catalog.keep(&name, old, key_names(&schema)).await?, false)),
+                _ => {}
+            }
+            let site = match old {
+                Some(declared) if declared.dataset().is_none() && placement == Placement::default() => declared.site,
+                old => {
+                    let vetted = catalog.directory.vet(&name, placement, false).await?;
+                    if let Some(old) = old {
+                        let is_in_the_way =
+                            vetted.location().map_or(old.site.is_home(), |new| new == old.site.location);
+                        catalog
+                            .release(&name, old, if is_in_the_way { Files::Purge } else { Files::KeepIfExternal })
+                            .await?;
+                    }
+                    catalog.enter_vacant(&name, vetted, Arrival::Created).await?
+                }
+            };
+            let Found { site, store, root, .. } = catalog.look_at(&name, site).await?;
+            Dataset::make_way(&store, &root).await?;
+            // A drop that a crash cut short may have left rows in them.
+            discard_shards(&store, &root, catalog.runtimes()).await?;
+            let base = Dataset::create(&store, &root, &schema, definition.shards, shard_by).await?;
+            catalog.directory.mark_served(&name, &site).await?;
+            Ok((catalog.serve(&name, base).await?, true))
+        })
+        .await
+    }
+
+    /// Gives a name a location, for another program to write a dataset to. The table's first use adopts that.
+    pub async fn declare(self: &Arc<Self>, name: &str, placement: Placement) -> Result<Site> {
+        self.in_turn(name, |catalog, name| async move {
+            let _naming = catalog.naming.read().await;
+            if catalog.find(&name).await?.is_some_and(|old| old.exists()) {
+                return Err(exists(&name));
+            }
+            let vetted = catalog.directory.vet(&name, placement, false).await?;
+            let found = catalog.look_at(&name, catalog.enter_vacant(&name, vetted, Arrival::Declared).await?).await?;
+            discard_shards(&found.store, &found.root, catalog.runtimes()).await?;
+            Ok(found.site)
+        })
+        .await
+    }
+
+    /// Gives a name to a dataset where it lies. With no `adoption`, nothing is written to it until its first use.
+    /// An overwrite deregisters the old table.
+    pub async fn register(
+        self: &Arc<Self>,
+        name: &str,
+        placement: Placement,
+        mode: Mode,
+        adoption: Option<Adoption>,
+    ) -> Result<Site> {
+        self.in_turn(name, move |catalog, name| async move {
+            let _naming = catalog.naming.read().await;
+            // The old site may be out of reach, which is a reason to register the table anew.
+            let old = match catalog.directory.find(&name).await? {
+                Some(site) if site.is_listed() => Some(site),
+                Some(site) => Some(catalog.look_at(&name, site).await?).filter(Found::exists).map(|old| old.site),
+                None => None,
+            };
+            match (&old, mode) {
+                (Some(_), Mode::Create) => return Err(exists(&name)),
+                (Some(old), Mode::ExistOk) => return Ok(old.clone()),
+                _ => {}
+            }
+            let vetted = catalog.directory.vet(&name, placement, true).await?;
+            if let Some(old) = old {
+                let is_open = catalog.open.read().contains_key(&name);
+                if is_open || vetted.location() != Some(old.location.as_str()) {
+                    catalog.release_site(&name, old, Files::Keep).await?;
+                } else {
+                    catalog.directory.forget(&name, &old).await?;
+                }
+            }
+            let site = catalog.directory.enter(&name, vetted, Arrival::Registered).await?;
+            if let Some(adoption) = adoption {
+                let opened =
+                    async { catalog.open(&name, &catalog.look_at(&name, site.clone()).await?, adoption).await };
+                let opened = opened.await;
+                if matches!(opened, Err(Error::Invalid(_))) {
+                    catalog.directory.forget(&name, &site).await?;
+                }
+                opened?;
+            }
+            Ok(site)
+        })
+        .await
+    }
+
+    /// An external table keeps its files, with every row merged into them, unless `purge` is set. A Lance table that
+    /// merely lies in the store is not Pennon's to drop.
+    pub async fn drop_table(self: &Arc<Self>, name: &str, purge: bool) -> Result<Report> {
+        let files = if purge { Files::Purge } else { Files::KeepIfExternal };
+        Ok(self.remove_if(name, files, Found::is_served).await?.1)
+    }
+
+    /// Frees any name that `tables_in` lists, and tells where it led.
+    pub async fn remove(self: &Arc<Self>, name: &str, files: Files) -> Result<(Site, Report)> {
+        self.remove_if(name, files, Found::exists).await
+    }
+
+    async fn remove_if(
+        self: &Arc<Self>,
+        name: &str,
+        files: Files,
+        is_table: fn(&Found) -> bool,
+    ) -> Result<(Site, Report)> {
+        self.in_turn(name, move |catalog, name| async move {
+            let site = catalog.directory.find_or_recall(&name).await?.ok_or_else(|| missing(&name))?;
+            if !site.is_listed() && !is_table(&catalog.look_at(&name, site.clone()).await?) {
+                return Err(missing(&name));
+            }
+            Ok((site.clone(), catalog.release_site(&name, site, files).await?))
+        })
+        .await
+    }
+
+    async fn keep(&self, name: &str, old: &Found, asked: Vec<String>) -> Result<Arc<Table>> {
+        let table = self.open(name, old, Adoption { key: asked.clone(), ..Adoption::as_it_is() }).await?;
+        let key = key_names(table.schema());
+        if !asked.is_empty() && asked != key {
+            return Err(Error::AlreadyExists(format!("table '{name}' already exists, with the key {key:?}")));
+        }
+        Ok(table)
+    }
+
+    /// The files that a dropped table has kept at home do not pass to a new table of its name.
+    async fn enter_vacant(&self, name: &str, vetted: Vetted, arrival: Arrival) -> Result<Site> {
+        if vetted.location().is_none()
+            && let Some(home) = self.find(name).await?
+        {
+            if home.state() == Some(State::Released) {
+                let location = &home.site.location;
+                return Err(Error::AlreadyExists(format!(
+                    "a dropped table has kept its files at {location}; register or adopt it, and purge it to free the name"
+                )));
+            }
+            Dataset::make_way(&home.store, &home.root).await?;
+        }
+        self.directory.enter(name, vetted, arrival).await
+    }
+
+    async fn release_site(&self, name: &str, site: Site, files: Files) -> Result<Report> {
+        let keeps_files = files == Files::Keep || files == Files::KeepIfExternal && site.is_external() == Some(true);
+        // Such a table is only a name, so its store need not be within reach.
+        if keeps_files && !site.is_held() && !site.is_home() {
+            return self.directory.forget(name, &site).await.map(|()| Report::default());
+        }
+        Box::pin(self.release(name, self.look_at(name, site).await?, files)).await
+    }
+
+    async fn release(&self, name: &str, found: Found, files: Files) -> Result<Report> {
+        let keeps_files = files == Files::Keep || files == Files::KeepIfExternal && found.is_external();
+        // A table at home would still show under its name, unless it is marked as dropped.
+        let is_ours = found.is_served() || found.site.is_home() && found.base.is_some() && found.state().is_none();
+        if keeps_files && is_ours {
+            self.open(name, &found, Adoption::as_it_is()).await?;
+        }
+        let table = self.open.write().remove(name);
+        if let Some(table) = table {
+            *table.takes_writes.write() = false;
+            let merged = if keeps_files { table.start(Job::Compact).finish().await.map(drop) } else { Ok(()) };
+            table.close().await;
+            merged?;
+        }
+        let Found { site, store, root, .. } = &found;
+        let mut report = Report::default();
+        match Dataset::latest(store, root).await?.filter(|_| is_ours || !keeps_files) {
+            Some(base) if base.settings().is_some() => {
+                report = maintenance::drop_table(store, base, keeps_files).await?
+            }
+            Some(base) if !keeps_files => report.bytes_removed = base.purge().await?,
+            _ => {}
+        }
+        if !keeps_files {
+            report.bytes_removed += discard_shards(store, root, self.runtimes()).await?;
+        }
+        store.cache().forget(|path| path.prefix_matches(root));
+        self.directory.forget(name, site).await?;
+        Ok(report)
+    }
+}
+
+fn exists(name: &str) -> Error {
+    Error::AlreadyExists(format!("table '{name}' already exists"))
+}
