@@ -242,7 +242,7 @@ def write_shards(path, **routing):
 
 
 def test_shards_of_pylance_14_are_drained(node, path):
-    script = "import lance, os, sys, test_adoption; writer = test_adoption.write_shards(sys.argv[1]); "
+    script = "from test_adoption import *; writer = write_shards(Path(sys.argv[1])); "
     script += "os._exit(not lance.__version__.startswith('14.'))"
     modules = os.pathsep.join([os.environ["PYLANCE_14"], *sys.path])
     subprocess.run([sys.executable, "-c", script, path], env=os.environ | {"PYTHONPATH": modules}, check=True)
