@@ -10,6 +10,7 @@ from pathlib import Path
 import suite_python
 import suite_queries
 import suite_scale
+import suite_soak
 import suite_spark
 import suite_stream
 from measure import Result, Run, Setup, markdown
@@ -20,6 +21,7 @@ SUITES = {
     "scale": suite_scale.PARTS,
     "queries": suite_queries.PARTS,
     "python": suite_python.PARTS,
+    "soak": suite_soak.PARTS,
     "spark": suite_spark.PARTS,
 }
 PARTS = {f"{suite}.{part.__name__}": part for suite, parts in SUITES.items() for part in parts}
@@ -33,6 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("suites", nargs="*", default=["stream"], help=f"{choices} (default: stream)")
     rows = "writes in the standard stream, with the other workloads in proportion (default: %(default)s)"
     parser.add_argument("--rows", type=int, default=STREAM_WRITES, help=rows)
+    parser.add_argument("--minutes", type=float, default=30, help="the length of the soak (default: %(default)s)")
     parser.add_argument("--no-peers", action="store_true", help="measure Pennon alone")
     parser.add_argument("--cache", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--print-needs", action="store_true", help=argparse.SUPPRESS)
@@ -60,7 +63,7 @@ def main() -> int:
     failed = False
     # Not in the system's temporary folder, which may be in memory, where a sync costs nothing.
     with tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.cache) as scratch:
-        run = Run(Setup(data, Path(scratch), arguments.rows), with_peers=not arguments.no_peers)
+        run = Run(Setup(data, Path(scratch), arguments.rows, arguments.minutes), with_peers=not arguments.no_peers)
         for suite in dict.fromkeys(name.split(".")[0] for name in chosen):
             results = []
             for name in (name for name in chosen if name.startswith(suite)):

@@ -29,6 +29,7 @@ class Setup:
     scratch: Path
     writes: int
     """The length of the standard stream. The other workloads are in proportion."""
+    soak_minutes: float
 
     def scaled(self, full_size: int) -> int:
         return full_size * self.writes // workloads.STREAM_WRITES
