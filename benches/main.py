@@ -7,6 +7,7 @@ import tempfile
 import traceback
 from pathlib import Path
 
+import suite_cli
 import suite_python
 import suite_queries
 import suite_scale
@@ -20,6 +21,7 @@ SUITES = {
     "stream": suite_stream.PARTS,
     "scale": suite_scale.PARTS,
     "queries": suite_queries.PARTS,
+    "cli": suite_cli.PARTS,
     "python": suite_python.PARTS,
     "soak": suite_soak.PARTS,
     "spark": suite_spark.PARTS,
