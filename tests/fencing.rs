@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use pennon::error::Error;
-use pennon::format::wal::{Origin, WalCodec};
-use pennon::shard::Sequence;
+use pennon::format::wal::Origin;
+use pennon::shard::{Action, Columns, Part, Plan, Sequence};
 use pennon::table::{Definition, Job};
 
 use crate::kit::*;
@@ -159,7 +159,10 @@ async fn one_key_has_one_shard() {
     // Lance hashes the int64 1 to 1392991556.
     assert_eq!(Vec::from_iter(shards.iter().map(|shard| shard.status().memtable_rows)), [2, 0, 0, 0]);
 
-    let stray = WalCodec::new(docs.table.schema().clone()).upserts(&Row::batch(&[row(1, "asia")])).unwrap();
-    assert!(matches!(shards[1].submit(stray, Origin::default(), Sequence::default()), Err(Error::Invalid(_))));
+    let stray =
+        Columns { ids: docs.table.schema().columns().into(), arrays: Row::batch(&[row(1, "asia")]).into_parts().1 };
+    let stray = Part::split(&stray, 0, 0, docs.table.shard_column(), 4).unwrap().remove(0);
+    let plan = Plan { action: Action::Upsert, origin: Origin::default(), returns_keys: false };
+    assert!(matches!(shards[1].submit(stray, plan.into(), Sequence::default()), Err(Error::Invalid(_))));
     assert_eq!(docs.scan(None).await, [row(1, "us")]);
 }

@@ -15,7 +15,7 @@ use crate::kit::*;
 /// Writes with a short deadline.
 async fn hurry(docs: &Docs, rows: &[Row]) -> Result<usize> {
     let change = Change::Upsert(Row::batch(rows));
-    docs.submit(change, &Sequence::default(), Duration::from_millis(500)).await?.wait().await
+    Ok(docs.submit(change, &Sequence::default(), Duration::from_millis(500)).await?.wait().await?.applied)
 }
 
 #[tokio::test]

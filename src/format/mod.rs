@@ -16,6 +16,8 @@ pub mod ipc;
 
 pub mod key_index;
 
+pub mod notes;
+
 pub mod shard_manifest;
 
 pub mod shard_paths;

@@ -30,6 +30,31 @@ struct Stamp {
     writer: Vec<u8>,
     #[prost(bool, tag = "1002")]
     released: bool,
+    #[prost(message, repeated, tag = "1003")]
+    note_files: Vec<ListedNotes>,
+    #[prost(message, optional, tag = "1004")]
+    feed: Option<FeedStart>,
+}
+
+/// A file of notes that a manifest lists.
+#[derive(Clone, PartialEq, Message)]
+pub struct ListedNotes {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(uint64, tag = "2")]
+    pub notes: u64,
+    /// When the last of them expires.
+    #[prost(uint64, tag = "3")]
+    pub expires: u64,
+}
+
+/// The WAL holds every change of the feed `id` that comes after this position.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct FeedStart {
+    #[prost(fixed64, tag = "1")]
+    pub id: u64,
+    #[prost(uint64, tag = "2")]
+    pub after: u64,
 }
 
 /// A generation that a manifest lists.
@@ -50,7 +75,7 @@ impl ShardManifest {
             current_generation: 1,
             ..Default::default()
         };
-        Self { lance, stamp: Stamp { writer: Vec::new(), released: true } }
+        Self { lance, stamp: Stamp { released: true, ..Stamp::default() } }
     }
 
     pub fn version(&self) -> u64 {
@@ -74,6 +99,23 @@ impl ShardManifest {
         self.lance.sstables.iter().map(|table| ListedGeneration { number: table.generation, name: table.path.clone() })
     }
 
+    /// Oldest first. They hold the notes of the WAL up to `flushed_position`.
+    pub fn note_files(&self) -> &[ListedNotes] {
+        &self.stamp.note_files
+    }
+
+    pub fn note_files_mut(&mut self) -> &mut Vec<ListedNotes> {
+        &mut self.stamp.note_files
+    }
+
+    pub fn feed(&self) -> Option<FeedStart> {
+        self.stamp.feed
+    }
+
+    pub fn set_feed(&mut self, start: FeedStart) {
+        self.stamp.feed = Some(start);
+    }
+
     /// Whether every earlier owner has stopped serving reads, so that the next need not wait for a lease.
     pub fn is_released(&self) -> bool {
         self.stamp.released
@@ -86,7 +128,7 @@ impl ShardManifest {
     /// The next version, so far unchanged, as `writer` writes it.
     pub fn next(&self, writer: Uuid) -> Self {
         let lance = pb::ShardManifest { version: self.version() + 1, ..self.lance.clone() };
-        Self { lance, stamp: Stamp { writer: writer.as_bytes().into(), released: false } }
+        Self { lance, stamp: Stamp { writer: writer.as_bytes().into(), released: false, ..self.stamp.clone() } }
     }
 
     pub fn raise_epoch(&mut self) {
@@ -97,8 +139,12 @@ impl ShardManifest {
         self.stamp.released = true;
     }
 
+    pub fn pass_generation(&mut self, number: u64) {
+        self.lance.current_generation = number + 1;
+    }
+
     pub fn add_generation(&mut self, generation: &ListedGeneration, rows: u64) {
-        self.lance.current_generation = generation.number + 1;
+        self.pass_generation(generation.number);
         self.lance.sstables.push(pb::SsTable {
             generation: generation.number,
             path: generation.name.clone(),

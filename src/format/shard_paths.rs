@@ -9,6 +9,7 @@ pub struct ShardPaths {
     pub root: Path,
     pub manifests: Numbered,
     pub wal: Numbered,
+    pub notes: Path,
 }
 
 impl ShardPaths {
@@ -18,6 +19,7 @@ impl ShardPaths {
             id,
             manifests: Numbered { folder: root.clone().join("manifest"), extension: ".binpb" },
             wal: Numbered { folder: root.clone().join("wal"), extension: ".arrow" },
+            notes: root.clone().join("notes"),
             root,
         }
     }
@@ -29,6 +31,15 @@ impl ShardPaths {
     /// A name that no other try at writing this generation has.
     pub fn generation_name(number: u64, random: Uuid) -> String {
         format!("{:08x}_gen_{number}", random.as_fields().0)
+    }
+
+    pub fn notes_name(epoch: u64, random: Uuid) -> String {
+        format!("{epoch}_{}.lance", random.simple())
+    }
+
+    /// The epoch of the owner that wrote a file of notes.
+    pub fn notes_epoch(name: &str) -> Option<u64> {
+        name.split_once('_')?.0.parse().ok()
     }
 
     pub fn generation_number(name: &str) -> Option<u64> {

@@ -15,10 +15,10 @@ use super::head::{Head, MAX_LOSSES};
 use super::merge::{Source, merge};
 use super::{Keep, Progress, columns, keys, repeats};
 use crate::error::{Error, Result};
-use crate::format::dataset::{Column, Dataset, Edit, Settings, State, key_names};
+use crate::format::dataset::{Column, Dataset, Edit, Settings, State, Streams, key_names};
 use crate::index::RowSet;
 use crate::runtime::Runtimes;
-use crate::schema::{Keys, TOMBSTONE, TableSchema};
+use crate::schema::{FieldId, Keys, TOMBSTONE, TableSchema};
 use crate::segment::{Segment, StoredSegment};
 use crate::shard::{self, Shard};
 use crate::store::Store;
@@ -33,6 +33,8 @@ pub struct Adoption {
     /// Without this, a table that repeats a key is refused.
     pub repeated_keys: Option<Keep>,
     pub shards: Option<u32>,
+    /// Of a repeated key, the row with the greatest value in this column stays.
+    pub sequence: Option<String>,
 }
 
 impl Adoption {
@@ -114,14 +116,19 @@ async fn begin(dataset: Arc<Dataset>, adoption: &Adoption) -> Result<()> {
     let shards = routed.or(bucketing.map(|(_, buckets)| buckets)).or(adoption.shards).unwrap_or(1);
     Dataset::check_shards(&schema, shards)?;
 
+    let mut streams = earlier.filter(|_| routed.is_some()).map(|_| dataset.streams()).unwrap_or_default();
+    streams.sequence = Streams::new(&schema, adoption.sequence.as_deref())?.sequence.or(streams.sequence);
+    streams.break_feed();
+
     let mut edit = Edit::default();
     if !key.is_empty() {
         // The key is not known to be free of nulls yet, so it is read as the table declares it.
         let segment = Arc::new(StoredSegment::open("base".into(), dataset.clone(), Arc::new(declared)).await?);
-        check_nulls(&segment, &schema).await?;
+        check_nulls(&segment, &schema, streams.sequence).await?;
         let keep_first = adoption.repeated_keys == Some(Keep::First);
-        let repeated = repeats::among(&segment, &schema, segment.rows(), &|a, b| (a < b) == keep_first).await?;
-        if !repeated.is_empty() && adoption.repeated_keys.is_none() {
+        let beats = |a, b| (a < b) == keep_first;
+        let repeated = repeats::among(&segment, &schema, segment.rows(), streams.sequence, &beats).await?;
+        if !repeated.is_empty() && adoption.repeated_keys.is_none() && streams.sequence.is_none() {
             return Err(refusal(&dataset, describe_repeats(&segment, &schema, &repeated).await?));
         }
         keys::delete_rows(&segment, &repeated, &mut edit).await?;
@@ -138,7 +145,8 @@ async fn begin(dataset: Arc<Dataset>, adoption: &Adoption) -> Result<()> {
     };
     let kept = earlier.filter(|_| routed.is_some());
     let settings = kept.map_or(fresh, |kept| columns::recorded(&dataset, kept, schema.lance()));
-    edit.settings = Some(Settings { state: State::Draining, unique_below: dataset.next_fragment_id(), ..settings });
+    edit.settings =
+        Some(Settings { state: State::Draining, unique_below: dataset.next_fragment_id(), streams, ..settings });
     dataset.commit(&edit).await.map(drop)
 }
 
@@ -165,13 +173,17 @@ fn with_key(dataset: &Dataset, declared: &TableSchema, key: &[String]) -> Result
     Ok(TableSchema::new(schema, Vec::new()))
 }
 
-async fn check_nulls(segment: &StoredSegment, schema: &TableSchema) -> Result<()> {
-    for (&column, name) in schema.key().iter().zip(key_names(schema)) {
+async fn check_nulls(segment: &StoredSegment, schema: &TableSchema, sequence: Option<FieldId>) -> Result<()> {
+    for column in schema.key().iter().copied().chain(sequence) {
+        let (role, name) = (if Some(column) == sequence { "sequence" } else { "key" }, schema.field(column).name());
         let chunks = segment.scan_once(segment.rows().clone(), vec![column]);
         let nulls =
             chunks.try_fold(0, |nulls, chunk| std::future::ready(Ok(nulls + chunk.columns[0].null_count()))).await?;
         if nulls > 0 {
-            return Err(refusal(segment.dataset(), format!("its key column '{name}' is null in {nulls} of its rows")));
+            return Err(refusal(
+                segment.dataset(),
+                format!("its {role} column '{name}' is null in {nulls} of its rows"),
+            ));
         }
     }
     Ok(())

@@ -32,6 +32,9 @@ impl Head {
             keys::index_fragments(&head, known).await?;
             let mut edit = indexes::follow(&head).await?;
             repeats::remove_new(&head, known, &mut edit).await?;
+            if dataset.has_changes_past_feed().await? {
+                edit.settings.get_or_insert_with(|| head.settings().clone()).streams.break_feed();
+            }
             let deletes = edit.updated.len() + edit.removed.len() + edit.removed_indexes.len();
             if deletes == 0 && edit.settings.is_none() && dataset.has_intact_mem_wal() {
                 let Some(schema) = columns::loosened(&dataset, head.settings()) else { return Ok(head) };

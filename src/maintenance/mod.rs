@@ -26,6 +26,7 @@ mod repeats;
 mod restore;
 mod scheduler;
 mod staging;
+mod streams;
 mod verify;
 
 pub use adopt::{Adoption, is_served, prepare};

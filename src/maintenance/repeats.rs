@@ -12,11 +12,12 @@ use super::keys;
 use crate::error::Result;
 use crate::format::dataset::{Dataset, Edit, layout};
 use crate::index::{Bits, RowId, RowSet};
-use crate::schema::TableSchema;
-use crate::segment::{Segment, StoredSegment};
+use crate::schema::{FieldId, Keys, TableSchema};
+use crate::segment::{RowChunk, Segment, StoredSegment};
+use crate::shard::ranks;
 
 /// What an entry of a map from key to row costs besides the key, with the map's spare room.
-const ENTRY_BYTES: usize = 80;
+const ENTRY_BYTES: usize = 96;
 
 /// Which row of a repeated key stays, in the table's order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,7 +43,7 @@ pub(super) async fn remove_new(head: &Head, known: Option<&Dataset>, edit: &mut 
     }
     let ages = ages(head, known).await?;
     let order = |row: RowId| (ages.get(&row.fragment()).copied().unwrap_or(row.fragment()), row);
-    let dead = among(&head.segment, &head.schema, &new, &|a, b| order(a) > order(b)).await?;
+    let dead = among(&head.segment, &head.schema, &new, None, &|a, b| order(a) > order(b)).await?;
 
     let old = dataset.fragments().iter().filter(|fragment| new.fragment(fragment.id as u32).is_none());
     let mut old: Vec<_> = old.map(|fragment| (fragment, Bits::default())).collect();
@@ -78,13 +79,14 @@ async fn ages(head: &Head, known: Option<&Dataset>) -> Result<HashMap<u32, u32>>
     Ok(ages)
 }
 
-/// Those of `rows` whose key is also that of a row that `beats` them.
+/// Those of `rows` whose key is also that of a row with a greater `sequence`, or an equal one that `beats` them.
 ///
 /// It takes as many passes over the keys as it needs to stay within a job's memory.
 pub(super) async fn among(
     segment: &Arc<StoredSegment>,
     schema: &TableSchema,
     rows: &RowSet,
+    sequence: Option<FieldId>,
     beats: &(dyn Fn(RowId, RowId) -> bool + Sync),
 ) -> Result<RowSet> {
     let budget = segment.dataset().store().budget();
@@ -98,13 +100,17 @@ pub(super) async fn among(
 
     let (hasher, mut beaten) = (foldhash::fast::RandomState::default(), RowSet::default());
     for pass in 0..passes {
-        let mut best = hashbrown::HashMap::<Box<[u8]>, RowId>::with_capacity(rows.count() / passes);
-        let mut chunks = keys::scan_keys(segment, schema, rows.clone());
-        while let Some((rows, keys)) = chunks.try_next().await? {
-            for (key, row) in keys.iter().zip(rows).filter(|(key, _)| hasher.hash_one(key) as usize % passes == pass) {
-                let best = best.entry_ref(key).or_insert(row);
-                if *best != row {
-                    beaten.insert(if beats(row, *best) { std::mem::replace(best, row) } else { row });
+        let mut best = hashbrown::HashMap::<Box<[u8]>, (u64, RowId)>::with_capacity(rows.count() / passes);
+        let mut chunks = segment.scan_once(rows.clone(), schema.key().iter().copied().chain(sequence).collect());
+        while let Some(RowChunk { rows, columns }) = chunks.try_next().await? {
+            let (key, sequence) = columns.split_at(schema.key().len());
+            let (keys, ranks) = (Keys::encode(key)?, sequence.first().map(|column| ranks(column)).transpose()?);
+            for (at, key) in keys.iter().enumerate().filter(|(_, key)| hasher.hash_one(key) as usize % passes == pass) {
+                let this = (ranks.as_ref().map_or(0, |ranks| ranks.value(at)), rows[at]);
+                let best = best.entry_ref(key).or_insert(this);
+                if *best != this {
+                    let wins = if this.0 == best.0 { beats(this.1, best.1) } else { this.0 > best.0 };
+                    beaten.insert(if wins { std::mem::replace(best, this) } else { this }.1);
                 }
             }
             tokio::task::yield_now().await;

@@ -172,7 +172,7 @@ impl Check<'_> {
             self.note(self.key_index(segment, schema, fragment, &rows).await)?;
             undeleted.push((fragment.id as u32, rows));
         }
-        let repeats = repeats::among(segment, schema, &RowSet::from_fragments(undeleted), &|a, b| a > b).await?;
+        let repeats = repeats::among(segment, schema, &RowSet::from_fragments(undeleted), None, &|a, b| a > b).await?;
         if let Some(first) = repeats.iter().next() {
             let (count, name) = (repeats.count(), segment.name());
             self.problem(format!("{count} rows of {name} have the key of a later row, such as {}", place(first)));

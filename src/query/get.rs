@@ -6,6 +6,7 @@ use foldhash::HashSet;
 
 use super::fetch::{Fetch, Rows};
 use crate::error::Result;
+use crate::index::RowId;
 use crate::schema::{FieldId, Keys, TableSchema};
 use crate::segment::{Found, Segment};
 
@@ -22,6 +23,16 @@ pub async fn get(
         let mut seen = HashSet::default();
         pending.retain(|&at| seen.insert(keys.get(at)));
     }
+    let rows = locate(&segments, &keys, pending).await?.into_iter().flatten().collect();
+    Ok(Fetch { schema: schema.project(&columns), segments, rows, columns, values: None, trace: None }.start())
+}
+
+/// For each key at the positions in `pending`, its segment's position and its row, if it has one.
+pub async fn locate(
+    segments: &[Arc<dyn Segment>],
+    keys: &Keys,
+    mut pending: Vec<usize>,
+) -> Result<Vec<Option<(usize, RowId)>>> {
     let (mut asked, mut rows) = (keys.clone(), vec![None; keys.len()]);
     for (position, segment) in segments.iter().enumerate() {
         if pending.is_empty() {
@@ -39,6 +50,5 @@ pub async fn get(
             answer == Some(Found::Absent)
         });
     }
-    let rows = rows.into_iter().flatten().collect();
-    Ok(Fetch { schema: schema.project(&columns), segments, rows, columns, values: None, trace: None }.start())
+    Ok(rows)
 }

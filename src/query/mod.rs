@@ -15,7 +15,7 @@ pub mod vector;
 
 pub use explain::{Step, Trace};
 pub use fetch::Rows;
-pub use get::get;
+pub use get::{get, locate};
 pub use scan::{count, scan};
 pub use search::{Search, search};
 

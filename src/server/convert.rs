@@ -19,9 +19,9 @@ use crate::query::filter::Filter;
 use crate::query::text::TextQuery;
 use crate::query::vector::VectorQuery;
 use crate::query::{Search, Trace};
-use crate::schema::{FieldId, IndexKind, TextOptions};
+use crate::schema::{FieldId, IndexKind, TableSchema, TextOptions};
 use crate::shard::ShardStatus;
-use crate::table::{Definition, Reader, Table, TableStatus};
+use crate::table::{Definition, Reader, StreamOptions, Table, TableStatus};
 
 const DEFAULT_LIMIT: u32 = 10;
 /// gRPC carries an error's message in a header, and clients refuse large headers.
@@ -67,7 +67,7 @@ pub(super) fn shown(stored: &Schema) -> Schema {
 }
 
 /// A string field that may be left out.
-fn given(text: String) -> Option<String> {
+pub(super) fn given(text: String) -> Option<String> {
     Some(text).filter(|text| !text.is_empty())
 }
 
@@ -106,6 +106,17 @@ pub(super) fn definition(request: proto::CreateTableRequest) -> Result<Definitio
         indexes: request.indexes.into_iter().map(index).collect::<Result<_>>()?,
         shards: request.shards.unwrap_or(1),
         shard_by: given(request.shard_by),
+        sequence: given(request.sequence),
+        options: stream_options(request.settings.unwrap_or_default())?,
+    })
+}
+
+pub(super) fn stream_options(settings: proto::StreamSettings) -> Result<StreamOptions> {
+    Ok(StreamOptions {
+        wal_gap: settings.wal_gap_seconds.map(duration).transpose()?,
+        deleted_keys: settings.deleted_keys_seconds.map(duration).transpose()?,
+        feed: settings.feed_seconds.map(duration).transpose()?,
+        feed_previous: settings.feed_previous.map(|columns| columns.names),
     })
 }
 
@@ -115,7 +126,8 @@ pub(super) fn adoption(request: &proto::OpenTableRequest) -> Adoption {
         RepeatedKeys::KeepFirst => Some(Keep::First),
         RepeatedKeys::KeepLast => Some(Keep::Last),
     };
-    Adoption { key: request.key.clone(), repeated_keys, shards: request.shards }
+    let sequence = given(request.sequence.clone());
+    Adoption { key: request.key.clone(), repeated_keys, shards: request.shards, sequence }
 }
 
 pub(super) fn table_info(table: &Table) -> Result<proto::TableInfo> {
@@ -129,6 +141,14 @@ pub(super) fn table_info(table: &Table) -> Result<proto::TableInfo> {
             IndexKind::BTree => Kind::Btree(proto::BTreeIndex {}),
         }),
     });
+    let streams = table.streams();
+    let previous = streams.feed.iter().flat_map(|feed| &feed.previous).filter(|id| schema.columns().contains(id));
+    let settings = proto::StreamSettings {
+        wal_gap_seconds: Some(streams.wal_gap.as_secs_f64()),
+        deleted_keys_seconds: Some(streams.deleted_keys.as_secs_f64()),
+        feed_seconds: Some(streams.feed.as_ref().map_or(0.0, |feed| feed.retention.as_secs_f64())),
+        feed_previous: Some(proto::Columns { names: previous.copied().map(name).collect() }),
+    };
     Ok(proto::TableInfo {
         table: table.name().to_owned(),
         schema: StreamWriter::try_new(Vec::new(), &shown(schema.arrow()))?.into_inner()?.into(),
@@ -137,7 +157,8 @@ pub(super) fn table_info(table: &Table) -> Result<proto::TableInfo> {
         indexes: indexes.collect(),
         index_names: table.index_names(),
         shard_by: table.shard_column().map(name).unwrap_or_default(),
-        ..Default::default()
+        sequence: streams.sequence.map(name).unwrap_or_default(),
+        settings: Some(settings),
     })
 }
 
@@ -146,9 +167,12 @@ pub(super) fn columns(table: &Reader, columns: Option<proto::Columns>) -> Result
 }
 
 pub(super) fn filter(table: &Reader, filter: Option<proto::Filter>) -> Result<Option<Filter>> {
-    let Some(filter) = filter else { return Ok(None) };
+    filter.map(|filter| predicate(table.schema(), filter)).transpose()
+}
+
+pub(super) fn predicate(schema: &TableSchema, filter: proto::Filter) -> Result<Filter> {
     let parameters = Some(filter.parameters).filter(|bytes| !bytes.is_empty()).map(batch).transpose()?;
-    Filter::parse(table.schema(), &filter.sql, parameters.as_ref()).map(Some)
+    Filter::parse(schema, &filter.sql, parameters.as_ref())
 }
 
 pub(super) fn search(table: &Reader, mut request: proto::SearchRequest) -> Result<Search> {

@@ -8,6 +8,7 @@ mod access;
 mod catalog;
 mod columns;
 mod convert;
+mod feed;
 mod gate;
 mod history;
 pub mod limits;

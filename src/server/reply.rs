@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::array::RecordBatch;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
@@ -16,12 +17,13 @@ use tonic::{Response, Status};
 
 use super::access::Caller;
 use super::convert;
+use crate::budget::Budget;
 use crate::error::{Error, Result};
 use crate::query::{Rows, Trace};
 use crate::table::Running;
 
 /// Well under the 4 MiB that a gRPC client accepts by default.
-const CHUNK_BYTES: usize = 1 << 20;
+pub(super) const CHUNK_BYTES: usize = 1 << 20;
 /// How long a caller may leave a chunk unread while writers wait for memory.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
@@ -81,22 +83,33 @@ impl Chunks {
         let reader = caller.runtimes().query.spawn(async move {
             while !self.is_done() {
                 self = self.fill().await?;
-                // The snapshot holds memtables that writers may come to need.
-                let holds_up_writers = async {
-                    tokio::time::sleep(LONGEST_PAUSE).await;
-                    budget.pressure().await;
-                };
-                tokio::select! {
-                    _ = sender.send(self.next()) => {}
-                    () = holds_up_writers => return Err(Status::unavailable(
-                        "the reply was left unread while the node ran short of memory; read it again without pausing",
-                    )),
-                }
+                send(&sender, self.next(), &budget).await?;
             }
             Ok(())
         });
         Response::new(first.chain(output_of(reader, queue)).boxed())
     }
+}
+
+/// Waits for the caller to take a chunk, unless that holds up writers: a snapshot holds memtables that they may need.
+pub(super) async fn send<T>(sender: &mpsc::Sender<T>, chunk: T, budget: &Budget) -> Result<()> {
+    let holds_up_writers = async {
+        tokio::time::sleep(LONGEST_PAUSE).await;
+        budget.pressure().await;
+    };
+    tokio::select! {
+        _ = sender.send(chunk) => Ok(()),
+        () = holds_up_writers => Err(Error::Unavailable(
+            "the reply was left unread while the node ran short of memory; read it again without pausing".into(),
+        )),
+    }
+}
+
+/// One batch as a whole Arrow IPC stream.
+pub(super) fn encode(rows: RecordBatch) -> Result<Bytes> {
+    let mut writer = StreamWriter::try_new(Vec::new(), &convert::shown(rows.schema_ref()))?;
+    writer.write(&convert_lance_json_to_arrow(&rows)?)?;
+    Ok(writer.into_inner()?.into())
 }
 
 /// What a task sends to `queue`, and then its error if it has one. Dropping this stops the task.

@@ -107,22 +107,30 @@ impl Pennon for Service {
         Ok(Response::new(writes.stream(self, requests)))
     }
 
-    async fn last_applied(&self, _: Request<proto::LastAppliedRequest>) -> Reply<proto::LastAppliedResponse> {
-        Err(Status::unimplemented("LastApplied"))
+    async fn last_applied(&self, request: Request<proto::LastAppliedRequest>) -> Reply<proto::LastAppliedResponse> {
+        let (caller, request) = Caller::of(request)?;
+        let number = caller.table(&request.table, Right::Read).await?.last_applied(&request.producer).await?;
+        Ok(Response::new(proto::LastAppliedResponse { number }))
     }
 
-    async fn configure(&self, _: Request<proto::ConfigureRequest>) -> Reply<proto::TableInfo> {
-        Err(Status::unimplemented("Configure"))
+    async fn configure(&self, request: Request<proto::ConfigureRequest>) -> Reply<proto::TableInfo> {
+        let (caller, request) = Caller::of(request)?;
+        let table = caller.catalog(&request.table, Right::Admin)?.writable(&request.table).await?;
+        table.configure(&convert::stream_options(request.settings.unwrap_or_default())?).await?;
+        Ok(Response::new(convert::table_info(&table)?))
     }
 
     type ChangesStream = Stream<proto::ChangeChunk>;
 
-    async fn changes(&self, _: Request<proto::ChangesRequest>) -> Reply<Self::ChangesStream> {
-        Err(Status::unimplemented("Changes"))
+    async fn changes(&self, request: Request<proto::ChangesRequest>) -> Reply<Self::ChangesStream> {
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(super::feed::changes(caller, request, self.stopping.clone()).await?))
     }
 
-    async fn cursors(&self, _: Request<proto::CursorsRequest>) -> Reply<proto::CursorsResponse> {
-        Err(Status::unimplemented("Cursors"))
+    async fn cursors(&self, request: Request<proto::CursorsRequest>) -> Reply<proto::CursorsResponse> {
+        let (caller, request) = Caller::of(request)?;
+        let (earliest, latest) = caller.table(&request.table, Right::Read).await?.cursors().await?;
+        Ok(Response::new(proto::CursorsResponse { earliest, latest }))
     }
 
     type GetStream = Stream<proto::RowChunk>;

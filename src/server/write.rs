@@ -1,25 +1,26 @@
 //! Takes batches from a call or a stream, and acknowledges them in order.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::compute::concat_batches;
+use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt};
-use pennon_client::proto::{WriteAck, WriteRequest, write_request};
+use pennon_client::proto::{self, WriteAck, WriteRequest, write_request};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Status, Streaming};
 
 use super::access::{Caller, Right};
-use super::reply::{Stream, output_of};
+use super::reply::{Stream, encode, output_of};
 use super::{Service, convert};
 use crate::error::{Error, Result};
 use crate::format::wal::Origin;
 use crate::runtime::compute_if_large;
 use crate::shard::Sequence;
-use crate::table::{Change, Pending};
+use crate::table::{Change, Matched, Merge, PATIENCE, Pending, Table};
 
-/// How long a batch waits for room if its call has no deadline.
-const PATIENCE: Duration = Duration::from_secs(120);
 /// The node stops reading a stream whose client leaves this many acknowledgements unread.
 const UNREAD_ACKS: usize = 4096;
 
@@ -33,6 +34,8 @@ pub(super) struct Writes {
 pub(super) struct Submitted {
     number: u64,
     pending: Pending,
+    /// If keys are to be returned.
+    key_schema: Option<SchemaRef>,
 }
 
 impl Writes {
@@ -43,18 +46,23 @@ impl Writes {
         Ok((Self { caller, sequence: Sequence::default(), deadline }, request))
     }
 
-    pub async fn submit(&self, request: WriteRequest) -> Result<Submitted> {
+    pub async fn submit(&self, mut request: WriteRequest) -> Result<Submitted> {
         let table = self.caller.catalog(&request.table, Right::Write)?.writable(&request.table).await?;
-        let (bytes, change): (_, fn(_) -> _) = match request.change {
-            Some(write_request::Change::Upsert(rows)) => (rows, Change::Upsert),
-            Some(write_request::Change::Delete(keys)) => (keys, Change::Delete),
-            _ => return Err(Error::invalid("the write has neither rows to upsert nor keys to delete")),
+        let origin = Origin {
+            producer: std::mem::take(&mut request.producer),
+            number: request.number,
+            part: request.part,
+            more: request.more,
+            anonymous: request.anonymous,
+            round: request.round.take().map(|round| (round.name, round.number)),
         };
-        let router = table.clone();
-        let batch = compute_if_large(bytes.len(), move || router.route(change(convert::batch(bytes)?))).await?;
+        let key_schema = request.return_keys.then(|| table.schema().project(table.schema().key()));
+        let (router, bytes) = (table.clone(), prost::Message::encoded_len(&request));
+        let mut batch = compute_if_large(bytes, move || router.route(change(&router, request)?)).await?;
+        batch.returns_keys = key_schema.is_some();
         let patience = self.deadline.map_or(PATIENCE, |deadline| deadline.saturating_duration_since(Instant::now()));
-        let origin = Origin { producer: request.producer, number: request.number };
-        Ok(Submitted { number: request.number, pending: table.submit(batch, origin, &self.sequence, patience).await? })
+        let number = origin.number;
+        Ok(Submitted { number, key_schema, pending: table.submit(batch, origin, &self.sequence, patience).await? })
     }
 
     /// One task reads and submits batches, while the reply waits for each in turn.
@@ -63,8 +71,10 @@ impl Writes {
         let stopping = service.stopping.clone();
         let reader = tokio::spawn(async move {
             let read_all = async {
-                while let Some(request) = requests.message().await? {
-                    let Ok(place) = submitted.reserve().await else { break };
+                // In this order, a client that reads no acknowledgements holds no memory.
+                while let Ok(place) = submitted.reserve().await
+                    && let Some(request) = requests.message().await?
+                {
                     place.send(self.submit(request).await?);
                 }
                 Ok(())
@@ -78,9 +88,48 @@ impl Writes {
 
 impl Submitted {
     pub async fn ack(self) -> Result<WriteAck> {
-        let rows = self.pending.wait().await? as u64;
-        Ok(WriteAck { number: self.number, rows, applied: rows, ..Default::default() })
+        let outcome = self.pending.wait().await?;
+        let keys = self.key_schema.map(|schema| encode(concat_batches(&schema, &outcome.keys)?));
+        Ok(WriteAck {
+            number: self.number,
+            rows: outcome.rows as u64,
+            applied: outcome.applied as u64,
+            skipped: outcome.skipped as u64,
+            duplicates: outcome.duplicates as u64,
+            deleted: outcome.deleted as u64,
+            keys: keys.transpose()?.unwrap_or_default(),
+        })
     }
+}
+
+fn change(table: &Table, request: WriteRequest) -> Result<Change> {
+    use write_request::Change::{Delete, DeleteWhere, Patch, Upsert};
+    let filter = |filter: proto::Filter| convert::predicate(table.schema(), filter).map(Arc::new);
+    let matched = match (request.if_absent, convert::given(request.skip_unchanged)) {
+        (false, None) => None,
+        (true, None) => Some(Matched::Skip),
+        (false, Some(column)) => Some(Matched::UpdateIfChanged(table.schema().column(&column)?)),
+        (true, Some(_)) => return Err(Error::invalid("a write takes if_absent or skip_unchanged, and not both")),
+    };
+    Ok(match (request.change, matched, request.replace) {
+        (None, ..) => return Err(Error::invalid("the write has no rows, keys or filter")),
+        (Some(Upsert(rows)), None, None) => Change::Upsert(convert::batch(rows)?),
+        (Some(Upsert(rows)), matched, replace) => Change::Merge(Merge {
+            matched: matched.unwrap_or(Matched::Update),
+            delete_others: replace.map(filter).transpose()?,
+            ..Merge::new(convert::batch(rows)?)
+        }),
+        (Some(Patch(rows)), matched @ (None | Some(Matched::UpdateIfChanged(_))), None) => {
+            Change::Merge(Merge { matched: matched.unwrap_or(Matched::Update), ..Merge::patch(convert::batch(rows)?) })
+        }
+        (Some(Delete(keys)), None, None) => Change::Delete(convert::batch(keys)?),
+        (Some(DeleteWhere(doomed)), None, None) => Change::DeleteWhere(filter(doomed)?),
+        _ => {
+            return Err(Error::invalid(
+                "if_absent and replace go with an upsert, and skip_unchanged also with a patch",
+            ));
+        }
+    })
 }
 
 /// The `grpc-timeout` header: up to eight digits and a unit.

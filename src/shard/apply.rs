@@ -6,16 +6,18 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use bytes::Bytes;
 use futures::{StreamExt, stream};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::commit::Durable;
+use super::commit::{Decided, Durable, InTurn};
 use super::layers::MemtableLayer;
+use super::notes::SharedNotes;
 use super::state::State;
 use crate::error::{Error, Result};
-use crate::format::wal::Entry;
+use crate::format::wal::{Entry, Unfinished};
 use crate::runtime::compute_if_large;
 use crate::segment::memtable::Memtable;
 
@@ -25,11 +27,11 @@ const READ_AHEAD: usize = 16;
 pub(super) struct Applier {
     state: Arc<State>,
     memtable: Memtable,
+    notes: SharedNotes,
     number: u64,
     wal_position: u64,
     since: Option<Instant>,
-    /// The first entries of a long write. They count only if its last entry follows.
-    unfinished: Vec<Entry>,
+    unfinished: Unfinished,
 }
 
 impl Applier {
@@ -39,7 +41,8 @@ impl Applier {
             number: state.first_number,
             wal_position: state.manifests.current().flushed_position(),
             since: None,
-            unfinished: Vec::new(),
+            notes: SharedNotes::default(),
+            unfinished: Unfinished::default(),
             state,
         };
         applier.state.publish(|layers| layers.memtables.push(applier.layer()));
@@ -50,12 +53,12 @@ impl Applier {
     pub async fn replay(mut self, fence: u64) -> Result<(Self, u64)> {
         let state = self.state.clone();
         let mut entries = stream::iter(self.wal_position + 1..=fence)
-            .map(|position| AbortOnDropHandle::new(tokio::spawn(read_entry(state.clone(), position))))
+            .map(|position| AbortOnDropHandle::new(tokio::spawn(read_entry(state.clone(), position, None))))
             .buffered(READ_AHEAD);
         let mut rows = 0;
         while let Some(read) = entries.next().await {
             let (position, entry) = read??;
-            rows += entry.batches.iter().map(|batch| batch.num_rows() as u64).sum::<u64>();
+            rows += entry.rows() as u64;
             self = self.apply(position, entry).await?;
             self.freeze_if_full()?;
             // The log may have been written with more memory than there is now.
@@ -72,45 +75,42 @@ impl Applier {
     pub async fn run(mut self, mut durable: mpsc::Receiver<Durable>) -> Result<()> {
         while let Some(next) = durable.recv().await {
             match next {
-                Durable::Entry { position, entry, waiters } => {
+                Durable::Entry { position, entry, writes } => {
                     self = self.apply(position, entry).await?;
                     self.freeze_if_full()?;
-                    waiters.into_iter().for_each(|waiter| waiter.answer(&self.state, Ok(())));
-                    self.state.progressed.notify_waiters();
+                    self.answer(writes);
                 }
-                Durable::Freeze { only, reply } => {
-                    if self.memtable.rows() > 0 && only.is_none_or(|only| only == self.number) {
+                Durable::Answer(writes) => self.answer(writes),
+                Durable::InTurn(InTurn::Freeze { only, reply }) => {
+                    if self.since.is_some() && only.is_none_or(|only| only == self.number) {
                         self.freeze()?;
                     }
                     let _ = reply.send(self.number - 1);
                 }
-                Durable::Drain(reply) => drop(reply.send(())),
+                Durable::InTurn(InTurn::Reply(reply)) => drop(reply.send(Ok(()))),
             }
         }
         Ok(())
     }
 
+    fn answer(&self, writes: Vec<Decided>) {
+        writes.into_iter().for_each(|write| write.answer(&self.state, Ok(())));
+        self.state.progressed.notify_waiters();
+    }
+
     async fn apply(mut self, position: u64, entry: Entry) -> Result<Self> {
-        if entry.batches.is_empty() || self.unfinished.last().is_some_and(|last| last.epoch != entry.epoch) {
-            self.unfinished.clear();
-        }
-        let continues = entry.continues;
-        self.unfinished.push(entry);
-        if continues {
-            return Ok(self);
-        }
-        let entries = std::mem::take(&mut self.unfinished);
-        let bytes = entries.iter().map(|entry| entry.bytes).sum();
+        let Some(entries) = self.unfinished.push(position, entry) else { return Ok(self) };
+        let bytes = entries.iter().map(|(_, entry)| entry.bytes).sum();
         self = compute_if_large(bytes, move || {
-            for entry in entries.into_iter().filter(|entry| !entry.batches.is_empty()) {
-                self.memtable.append(entry.batches, entry.bytes)?;
+            for (_, entry) in entries.into_iter().filter(|(_, entry)| !entry.is_fence()) {
+                self.memtable.append(entry.batches, entry.bytes + self.notes.add(&entry.notes))?;
             }
             Ok(self)
         })
         .await?;
 
         self.wal_position = position;
-        let has_first_rows = self.since.is_none() && self.memtable.rows() > 0;
+        let has_first_rows = self.since.is_none() && (self.memtable.rows() > 0 || !self.notes.read().is_empty());
         if has_first_rows {
             self.since = Some(Instant::now());
         }
@@ -126,8 +126,10 @@ impl Applier {
     }
 
     fn freeze_if_full(&mut self) -> Result<()> {
-        let (settings, rows) = (&self.state.settings, self.memtable.rows());
-        if rows > 0 && (rows >= settings.memtable_rows || self.memtable.bytes() >= settings.memtable_bytes) {
+        let settings = &self.state.settings;
+        let is_full =
+            self.memtable.rows() >= settings.memtable_rows || self.memtable.bytes() >= settings.memtable_bytes;
+        if is_full && self.since.is_some() {
             self.freeze()?;
         }
         Ok(())
@@ -137,6 +139,7 @@ impl Applier {
     fn freeze(&mut self) -> Result<()> {
         self.number += 1;
         self.memtable = new_memtable(&self.state, self.number)?;
+        self.notes = SharedNotes::default();
         self.since = None;
         self.state.reshape(|layers| layers.memtables.push(self.layer()));
         Ok(())
@@ -144,7 +147,13 @@ impl Applier {
 
     fn layer(&self) -> MemtableLayer {
         let Self { number, wal_position, since, .. } = *self;
-        MemtableLayer { number, rows: Arc::new(self.memtable.snapshot()), wal_position, since }
+        MemtableLayer {
+            number,
+            rows: Arc::new(self.memtable.snapshot()),
+            notes: self.notes.clone(),
+            wal_position,
+            since,
+        }
     }
 }
 
@@ -152,9 +161,10 @@ fn new_memtable(state: &State, number: u64) -> Result<Memtable> {
     Memtable::new(format!("{} memtable {number}", state.label), state.schema.clone(), state.store.budget())
 }
 
-async fn read_entry(state: Arc<State>, position: u64) -> Result<(u64, Entry)> {
+/// From the store, unless its bytes are `known`.
+pub(super) async fn read_entry(state: Arc<State>, position: u64, known: Option<Bytes>) -> Result<(u64, Entry)> {
     let path = state.paths.wal.path(position);
-    let Some(bytes) = state.store.get(&path).await? else {
+    let Some(bytes) = (if known.is_some() { known } else { state.store.get(&path).await? }) else {
         // A successor may have flushed and removed it.
         state.manifests.refresh().await?;
         return Err(Error::damaged(path, format!("WAL entry {position} is missing, and later ones are there")));

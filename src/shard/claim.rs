@@ -6,6 +6,7 @@
 //! here is followed by a listing that shows whether it was really the newest.
 
 use futures::future::try_join_all;
+use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -21,6 +22,10 @@ use crate::format::wal::Writer;
 use crate::runtime::Runtimes;
 use crate::store::{Created, Store};
 
+/// A change feed can keep millions of entries. Past this many, probing finds their end sooner than a listing.
+const LONG_LOG: u64 = 4000;
+const PROBES: u64 = 32;
+
 pub(super) struct Claim {
     pub manifests: Manifests,
     /// The position of our fence.
@@ -34,11 +39,9 @@ impl Claim {
     pub async fn take(store: &Store, paths: &ShardPaths, bucket: Option<u32>, id: Uuid) -> Result<Self> {
         let (claim, was_released) = claim_epoch(store, paths, bucket, id).await?;
         let writer = Writer { epoch: claim.epoch(), id };
-        let flushed = claim.flushed_position();
+        let last = last_position(store, paths, &claim).await?;
         let manifests = Manifests::new(store.clone(), paths.clone(), writer, claim);
 
-        let listed = store.list(&paths.wal.folder).await?;
-        let last = listed.iter().filter_map(|object| paths.wal.number(&object.location)).fold(flushed, u64::max);
         let (mut fence, entry) = (last + 1, writer.fence()?);
         while store.create(&paths.wal.path(fence), entry.clone()).await? != Created::Ours {
             fence += 1;
@@ -49,6 +52,26 @@ impl Claim {
         manifests.refresh().await?;
         Ok(Self { manifests, fence, confirmed, was_released })
     }
+}
+
+/// Of the WAL. An entry beyond a missing one counts, so that replay reports the loss.
+async fn last_position(store: &Store, paths: &ShardPaths, manifest: &ShardManifest) -> Result<u64> {
+    let mut last = manifest.flushed_position();
+    if manifest.feed().is_none_or(|start| last.saturating_sub(start.after) < LONG_LOG) {
+        let listed = store.list(&paths.wal.folder).await?;
+        return Ok(listed.iter().filter_map(|object| paths.wal.number(&object.location)).fold(last, u64::max));
+    }
+    let probe = |position| async move {
+        match store.objects().head(&paths.wal.path(position)).await {
+            Ok(_) => Ok(Some(position)),
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(error),
+        }
+    };
+    while let Some(found) = try_join_all((last + 1..=last + PROBES).map(probe)).await?.into_iter().flatten().max() {
+        last = found;
+    }
+    Ok(last)
 }
 
 /// Returns our manifest, and whether the one before it was released.
@@ -93,13 +116,14 @@ pub async fn discard_shards(store: &Store, table: &Path, runtimes: &Runtimes) ->
         }
         let empty = |next: &mut ShardManifest| {
             next.remove_generations(u64::MAX);
+            next.note_files_mut().clear();
             next.set_flushed_position(fence);
             if was_released {
                 next.release();
             }
         };
         manifests.commit(empty).await?;
-        garbage::collect(store, &paths, &manifests.current(), &Kept::default()).await
+        garbage::collect(store, &paths, &manifests.current(), fence, &Kept::default()).await
     };
     let mut shards = Vec::new();
     for root in store.folders(table).await?.iter().filter(|folder| folder.as_ref().ends_with(MEM_WAL_SUFFIX)) {

@@ -2,103 +2,84 @@
 //!
 //! This task alone picks WAL positions. It hands each entry to `apply` once it is durable, in order,
 //! and whoever wrote it, so that memory always holds exactly what a replay would give.
+//!
+//! Later writes were decided on top of earlier ones. So once a put has failed, every write fails until
+//! the sequencer asks for the log to be settled, and starts afresh from what it then holds.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, OnceLock};
 
-use arrow::array::RecordBatch;
-use arrow::compute::concat_batches;
 use bytes::Bytes;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 
 use super::state::State;
-use crate::budget::Reservation;
+use super::write::{Outcome, Plan, Waiter};
+use super::{feed, lease};
 use crate::error::{Error, Result};
-use crate::format::wal::{Entry, MAX_ENTRY_ROWS, Origin};
+use crate::format::notes::Notes;
+use crate::format::wal::{Changes, Ending, Entry, MAX_ENTRY_ROWS};
 use crate::runtime::compute_if_large;
 use crate::store::Created;
 
 /// A group stops growing at this size, where a put's time is all transfer.
 const GROUP_BYTES: usize = 8 << 20;
-/// More batches than this in one group are joined, which keeps an entry under stock Lance's cap on them.
-const SEPARATE_BATCHES: usize = 8;
 
 pub(super) enum Command {
-    Write(Write),
-    /// Freezes the active memtable, if it has rows and is not newer than `only`. The reply is the
-    /// number of the newest layer that is not active.
+    Write(Box<Decided>),
+    /// Makes the log certain after a failed put, and replies once memory holds the same.
+    Settle(oneshot::Sender<Result<()>>),
+    InTurn(InTurn),
+}
+
+/// What `apply` does once every earlier write is answered.
+pub(super) enum InTurn {
+    /// Freezes the active memtable, if it holds anything and is not newer than `only`. The reply is
+    /// the number of the newest layer that is not active.
     Freeze {
         only: Option<u64>,
         reply: oneshot::Sender<u64>,
     },
-    /// Replies once every earlier write is answered, and takes no more.
-    Drain(oneshot::Sender<()>),
+    Reply(oneshot::Sender<Result<()>>),
 }
 
 /// What `apply` is to do next.
 pub(super) enum Durable {
-    Entry { position: u64, entry: Entry, waiters: Vec<Waiter> },
-    Freeze { only: Option<u64>, reply: oneshot::Sender<u64> },
-    Drain(oneshot::Sender<()>),
+    Entry {
+        position: u64,
+        entry: Entry,
+        writes: Vec<Decided>,
+    },
+    /// Writes that log nothing, and rest only on what came before.
+    Answer(Vec<Decided>),
+    InTurn(InTurn),
 }
 
-/// Writes that must be applied in order. Once one has failed, the later ones are refused.
-#[derive(Clone, Default)]
-pub struct Sequence(Arc<OnceLock<Error>>);
-
-pub(super) struct Write {
-    changes: RecordBatch,
-    origin: Origin,
-    waiter: Waiter,
+/// A write whose effect is known.
+pub(super) struct Decided {
+    /// The sequencer takes these to be waiting until they are dropped.
+    pub changes: Arc<Vec<Changes>>,
+    pub notes: Notes,
+    pub plan: Arc<Plan>,
+    pub outcome: Outcome,
+    pub waiter: Waiter,
 }
 
-/// A write's caller, and its place in the queue.
-pub(super) struct Waiter {
-    reply: oneshot::Sender<Result<()>>,
-    sequence: Sequence,
-    queued: Reservation,
-}
-
-/// The outcome of a write that is on its way. Dropping this does not cancel the write.
-pub struct Ack {
-    reply: oneshot::Receiver<Result<()>>,
-    state: Arc<State>,
-}
-
-impl Write {
-    pub fn new(
-        state: &Arc<State>,
-        changes: RecordBatch,
-        bytes: usize,
-        origin: Origin,
-        sequence: Sequence,
-    ) -> (Self, Ack) {
-        let (reply, receiver) = oneshot::channel();
-        state.queued_bytes.fetch_add(bytes, Ordering::Relaxed);
-        let waiter = Waiter { reply, sequence, queued: state.store.budget().reserve(bytes) };
-        (Self { changes, origin, waiter }, Ack { reply: receiver, state: state.clone() })
+impl Decided {
+    pub fn bytes(&self) -> usize {
+        self.changes.iter().map(Changes::bytes).sum::<usize>() + self.notes.bytes()
     }
-}
 
-impl Waiter {
+    fn rows(&self) -> usize {
+        self.changes.iter().map(Changes::rows).sum()
+    }
+
+    fn has_effect(&self) -> bool {
+        self.rows() > 0 || !self.notes.is_empty()
+    }
+
     pub fn answer(self, state: &State, result: Result<()>) {
-        if let Err(error) = &result {
-            self.sequence.0.get_or_init(|| error.clone());
-        }
-        state.queued_bytes.fetch_sub(self.queued.bytes(), Ordering::Relaxed);
-        if result.is_err() {
-            // Nothing is published, and the queue has room all the same.
-            state.progressed.notify_waiters();
-        }
-        // The caller may have gone, and the write stands all the same.
-        let _ = self.reply.send(result);
-    }
-}
-
-impl Ack {
-    /// Returns once the write is durable and every read that starts later sees it.
-    pub async fn wait(self) -> Result<()> {
-        self.reply.await.unwrap_or_else(|_| Err(self.state.stopped()))
+        self.waiter.answer(state, result.map(|()| self.outcome));
     }
 }
 
@@ -107,7 +88,8 @@ struct Committer {
     /// The next position to write.
     position: u64,
     /// A put at `position` failed, and may have landed or may yet land.
-    unsettled: bool,
+    failure: Option<Error>,
+    last_put: Option<Instant>,
     apply: mpsc::Sender<Durable>,
 }
 
@@ -117,7 +99,7 @@ pub(super) async fn run(
     mut queue: mpsc::UnboundedReceiver<Command>,
     apply: mpsc::Sender<Durable>,
 ) -> Result<()> {
-    let mut committer = Committer { state, position, unsettled: false, apply };
+    let mut committer = Committer { state, position, failure: None, last_put: None, apply };
     let mut held = None;
     loop {
         let command = match held.take() {
@@ -127,109 +109,102 @@ pub(super) async fn run(
         match command {
             Command::Write(first) => {
                 committer.state.lease.outlast_predecessors().await;
+                let gap = committer.state.streams.load().wal_gap;
+                if let Some(last_put) = committer.last_put.filter(|last_put| last_put.elapsed() < gap) {
+                    tokio::time::sleep_until(last_put + gap).await;
+                }
                 let group;
-                (group, held) = gather(first, &mut queue);
+                // After a gap, all that has come goes at once. The queue bounds it.
+                (group, held) = gather(*first, &mut queue, !gap.is_zero());
                 committer.commit(group).await;
             }
-            Command::Freeze { only, reply } => committer.hand_on(Durable::Freeze { only, reply }).await?,
-            Command::Drain(reply) => return committer.hand_on(Durable::Drain(reply)).await,
+            Command::Settle(reply) => match committer.settle().await {
+                Ok(()) => committer.hand_on(Durable::InTurn(InTurn::Reply(reply))).await?,
+                Err(error) => drop(reply.send(Err(error))),
+            },
+            Command::InTurn(task) => committer.hand_on(Durable::InTurn(task)).await?,
         }
     }
 }
 
-/// The writes that fit one entry with `first`, and the command that was taken and does not.
-fn gather(first: Write, queue: &mut mpsc::UnboundedReceiver<Command>) -> (Vec<Write>, Option<Command>) {
-    let (mut rows, mut bytes) = (first.changes.num_rows(), first.waiter.queued.bytes());
+/// The writes that go with `first`, and the command that was taken and does not.
+fn gather(
+    first: Decided,
+    queue: &mut mpsc::UnboundedReceiver<Command>,
+    takes_all: bool,
+) -> (Vec<Decided>, Option<Command>) {
+    let (mut rows, mut bytes) = (first.rows(), first.bytes());
     let mut group = vec![first];
     while let Ok(command) = queue.try_recv() {
         let Command::Write(write) = command else { return (group, Some(command)) };
-        rows += write.changes.num_rows();
-        bytes += write.waiter.queued.bytes();
-        if rows > MAX_ENTRY_ROWS || bytes > GROUP_BYTES {
+        rows += write.rows();
+        bytes += write.bytes();
+        if !takes_all && (rows > MAX_ENTRY_ROWS || bytes > GROUP_BYTES) {
             return (group, Some(Command::Write(write)));
         }
-        group.push(write);
+        group.push(*write);
     }
     (group, None)
 }
 
 impl Committer {
-    async fn commit(&mut self, group: Vec<Write>) {
-        let (mut batches, mut origins, mut waiters) = (Vec::new(), Vec::new(), Vec::new());
-        for Write { changes, origin, waiter } in group {
-            if let Some(earlier) = waiter.sequence.0.get().cloned() {
-                waiter.answer(&self.state, Err(earlier));
-                continue;
-            }
-            batches.push(changes);
-            origins.push(origin);
-            waiters.push(waiter);
-        }
-        let bytes = waiters.iter().map(|waiter| waiter.queued.bytes()).sum();
-        if let Err(error) = self.log(batches, origins, bytes, &mut waiters).await {
-            waiters.into_iter().for_each(|waiter| waiter.answer(&self.state, Err(error.clone())));
+    async fn commit(&mut self, mut group: Vec<Decided>) {
+        if let Err(error) = self.log(&mut group).await {
+            self.failure.get_or_insert_with(|| error.clone());
+            // Before the writes are dropped, which the sequencer would take for their being applied.
+            self.state.unsettled.store(true, Ordering::SeqCst);
+            group.into_iter().for_each(|write| write.answer(&self.state, Err(error.clone())));
         }
     }
 
-    /// Makes the batches durable, and hands `waiters` on with their last entry.
-    async fn log(
-        &mut self,
-        mut batches: Vec<RecordBatch>,
-        origins: Vec<Origin>,
-        bytes: usize,
-        waiters: &mut Vec<Waiter>,
-    ) -> Result<()> {
-        if batches.is_empty() {
-            return Ok(());
-        }
+    /// Makes the writes durable, and hands them on with their last entry.
+    async fn log(&mut self, group: &mut Vec<Decided>) -> Result<()> {
         self.state.check()?;
-        if self.unsettled {
-            self.settle().await?;
+        self.failure.clone().map_or(Ok(()), Err)?;
+        if !group.iter().any(Decided::has_effect) {
+            // No put shows that the shard is still ours, so this is a read.
+            lease::confirm(&self.state, Instant::now()).await?;
+            return self.hand_on(Durable::Answer(std::mem::take(group))).await;
         }
-        // Only a write that is alone in its group is this long.
-        while batches[0].num_rows() > MAX_ENTRY_ROWS {
-            let whole = &batches[0];
-            let head = whole.slice(0, MAX_ENTRY_ROWS);
-            batches[0] = whole.slice(MAX_ENTRY_ROWS, whole.num_rows() - MAX_ENTRY_ROWS);
-            self.append(vec![head], None, bytes, &mut Vec::new()).await?;
+        let mut ending = Ending::default();
+        for write in group.iter().filter(|write| write.has_effect()) {
+            ending.origins.push(write.plan.origin.clone());
+            ending.notes.extend(&write.notes);
         }
-        self.append(batches, Some(origins), bytes, waiters).await
+        let mut entries = self.state.codec.pack(group.iter().flat_map(|write| write.changes.iter()));
+        let last = entries.pop().unwrap_or_default();
+        self.last_put = Some(Instant::now());
+        for changes in entries {
+            let entry = self.append(changes, None).await?;
+            self.advance(entry, Vec::new()).await?;
+        }
+        let entry = self.append(last, Some(ending)).await?;
+        self.advance(entry, std::mem::take(group)).await
     }
 
-    /// Writes one entry. Without `origins`, the write continues in the next.
-    async fn append(
-        &mut self,
-        mut batches: Vec<RecordBatch>,
-        origins: Option<Vec<Origin>>,
-        bytes: usize,
-        waiters: &mut Vec<Waiter>,
-    ) -> Result<()> {
+    async fn append(&mut self, changes: Vec<Changes>, ending: Option<Ending>) -> Result<Entry> {
         let (state, path) = (self.state.clone(), self.state.paths.wal.path(self.position));
-        // Until the entry is durable, a failure may leave the first part of a long write in the log.
-        self.unsettled = true;
-        let (encoded, entry) = compute_if_large(bytes, move || {
-            if batches.len() > SEPARATE_BATCHES {
-                batches = vec![concat_batches(batches[0].schema_ref(), &batches)?];
-            }
-            let ends = origins.as_deref();
-            let encoded =
-                state.codec.encode(state.manifests.writer(), &batches, ends.unwrap_or_default(), ends.is_none())?;
+        let bytes = changes.iter().map(Changes::bytes).chain(ending.as_ref().map(|ending| ending.notes.bytes()));
+        let (encoded, entry) = compute_if_large(bytes.sum(), move || {
+            let encoded = state.codec.encode(state.manifests.writer(), &changes, ending.as_ref())?;
             // Reading it back first means that nothing is logged that cannot be replayed.
             Ok((encoded.clone(), state.codec.decode(encoded, &path).map_err(Error::internal)?))
         })
         .await?;
-        if !self.put(encoded).await? {
+        if !self.put(encoded.clone()).await? {
             return Err(Error::Unavailable(format!("another writer got in the way in {}", self.state.paths.root)));
         }
-        self.unsettled = false;
-        self.advance(entry, std::mem::take(waiters)).await
+        feed::keep_for_followers(&self.state, self.position, encoded);
+        Ok(entry)
     }
 
     /// Puts a fence after whatever landed. Then no stray put can land later, and an unfinished write is void.
     async fn settle(&mut self) -> Result<()> {
+        self.state.check()?;
         let fence = self.state.manifests.writer().fence()?;
         while !self.put(fence.clone()).await? {}
-        self.unsettled = false;
+        self.failure = None;
+        self.state.unsettled.store(false, Ordering::SeqCst);
         let entry = self.state.codec.decode(fence, &self.state.paths.wal.path(self.position))?;
         self.advance(entry, Vec::new()).await
     }
@@ -245,9 +220,9 @@ impl Committer {
         Ok(false)
     }
 
-    async fn advance(&mut self, entry: Entry, waiters: Vec<Waiter>) -> Result<()> {
+    async fn advance(&mut self, entry: Entry, writes: Vec<Decided>) -> Result<()> {
         self.position += 1;
-        self.hand_on(Durable::Entry { position: self.position - 1, entry, waiters }).await
+        self.hand_on(Durable::Entry { position: self.position - 1, entry, writes }).await
     }
 
     async fn hand_on(&self, durable: Durable) -> Result<()> {

@@ -10,8 +10,9 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::commit::Command;
+use super::commit::{Command, InTurn};
 use super::layers::{Generation, MemtableLayer};
+use super::notes;
 use super::state::State;
 use crate::error::{Error, Result};
 use crate::format::generation;
@@ -48,24 +49,34 @@ pub(super) async fn run(state: Arc<State>) -> Result<()> {
         let frozen = state.wait(&state.reshaped, oldest).await?;
         state.wait(&state.progressed, || (frozen.rows.unlinked() == 0).then_some(())).await?;
 
-        let (listed, generation, bytes) = persist(&state, || write(&state, &frozen)).await?;
+        let notes = persist(&state, || notes::flush(&state, &frozen.notes)).await?;
+        // Where every row was skipped, there are only notes.
+        let has_rows = frozen.rows.written() > 0;
+        let written = if has_rows { Some(persist(&state, || write(&state, &frozen)).await?) } else { None };
         let list = |next: &mut ShardManifest| {
-            if next.next_generation() <= listed.number {
-                next.add_generation(&listed, generation.written.into());
+            if next.next_generation() <= frozen.number {
+                if let Some((listed, generation, _)) = &written {
+                    next.add_generation(listed, generation.written.into());
+                }
+                next.note_files_mut().extend(notes.as_ref().map(|notes| notes.listed.clone()));
+                next.pass_generation(frozen.number);
                 next.set_flushed_position(frozen.wal_position);
             }
         };
         persist(&state, || state.manifests.commit(list)).await?;
 
-        let mut flushes = state.flushes.lock();
-        flushes.done.rows += u64::from(generation.written);
-        flushes.done.bytes += bytes;
-        flushes.last_error = None;
-        drop(flushes);
+        {
+            let mut flushes = state.flushes.lock();
+            flushes.done.rows += u64::from(frozen.rows.written());
+            flushes.done.bytes += written.as_ref().map_or(0, |(_, _, bytes)| *bytes);
+            flushes.last_error = None;
+        }
         state.reshape(|layers| {
             layers.memtables.remove(0);
-            layers.generations.push(generation.clone());
+            layers.generations.extend(written.as_ref().map(|(_, generation, _)| generation.clone()));
+            layers.note_files.extend(notes.clone());
         });
+        notes.iter().for_each(|notes| state.garbage.listed(&notes.path));
     }
 }
 
@@ -88,8 +99,25 @@ async fn write(state: &State, frozen: &MemtableLayer) -> Result<(ListedGeneratio
     }
 }
 
-/// Tries a step until it works or the shard fails, and tells those who wait of each failure.
+/// Retries a step of a flush, and tells those who wait of each failure.
 async fn persist<T, F: Future<Output = Result<T>>>(state: &State, step: impl Fn() -> F) -> Result<T> {
+    let failed = |error| {
+        let mut flushes = state.flushes.lock();
+        flushes.failures += 1;
+        flushes.last_error = Some(error);
+        drop(flushes);
+        state.wake_all();
+    };
+    retry(state, "flushing", step, failed).await
+}
+
+/// Tries a step until it works or the shard fails.
+pub(super) async fn retry<T, F: Future<Output = Result<T>>>(
+    state: &State,
+    doing: &str,
+    step: impl Fn() -> F,
+    failed: impl Fn(Error),
+) -> Result<T> {
     let mut pause = FIRST_PAUSE;
     loop {
         let error = match state.notice(step().await) {
@@ -97,13 +125,8 @@ async fn persist<T, F: Future<Output = Result<T>>>(state: &State, step: impl Fn(
             Err(error) => error,
         };
         state.check()?;
-        tracing::warn!("flushing {} failed, and will be tried again: {error}", state.paths.root);
-        {
-            let mut flushes = state.flushes.lock();
-            flushes.failures += 1;
-            flushes.last_error = Some(error);
-        }
-        state.wake_all();
+        tracing::warn!("{doing} {} failed, and will be tried again: {error}", state.paths.root);
+        failed(error);
         tokio::time::sleep(pause).await;
         pause = LONGEST_PAUSE.min(pause * 2);
     }
@@ -141,7 +164,9 @@ pub(super) async fn freeze_when_due(state: Arc<State>, commands: mpsc::Unbounded
             _ = state.wait(&state.reshaped, || (state.layers.load().active().number > number).then_some(())) => continue,
         }
         let (reply, frozen) = oneshot::channel();
-        if commands.send(Command::Freeze { only: Some(number), reply }).is_err() || frozen.await.is_err() {
+        if commands.send(Command::InTurn(InTurn::Freeze { only: Some(number), reply })).is_err()
+            || frozen.await.is_err()
+        {
             return Ok(());
         }
     }

@@ -3,7 +3,7 @@
 //! Everything here follows from one durable manifest, and stays true under later ones, so even an
 //! owner that has been fenced removes nothing that its successor needs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
 use object_store::ObjectMeta;
@@ -11,6 +11,7 @@ use object_store::path::Path;
 use parking_lot::Mutex;
 
 use super::manifests;
+use super::notes::NoteFile;
 use crate::error::{Error, Result};
 use crate::format::shard_manifest::ShardManifest;
 use crate::format::shard_paths::{Numbered, ShardPaths};
@@ -22,6 +23,9 @@ use crate::store::Store;
 #[derive(Default)]
 pub(super) struct Kept {
     generations: Mutex<Vec<(Path, Weak<StoredSegment>)>>,
+    note_files: Mutex<Vec<Weak<NoteFile>>>,
+    /// Files of notes that a manifest may come to list, or may list without our knowing.
+    unlisted: Mutex<HashSet<Path>>,
     /// The WAL is collected up to here.
     wal_position: Mutex<u64>,
     /// By manifest version.
@@ -34,6 +38,26 @@ impl Kept {
         self.generations.lock().push((segment.dataset().root().clone(), Arc::downgrade(segment)));
     }
 
+    pub fn keep_notes_while_read(&self, file: &Arc<NoteFile>) {
+        self.note_files.lock().push(Arc::downgrade(file));
+    }
+
+    pub fn keep_until_listed(&self, notes: &Path) {
+        self.unlisted.lock().insert(notes.clone());
+    }
+
+    /// The file is in the shard's layers, or never will be.
+    pub fn listed(&self, notes: &Path) {
+        self.unlisted.lock().remove(notes);
+    }
+
+    fn needs_notes(&self, path: &Path) -> bool {
+        let is_unlisted = self.unlisted.lock().contains(path);
+        let mut files = self.note_files.lock();
+        files.retain(|file| file.strong_count() > 0);
+        is_unlisted || files.iter().filter_map(Weak::upgrade).any(|file| file.path == *path)
+    }
+
     fn is_read(&self, root: &Path) -> bool {
         let mut generations = self.generations.lock();
         generations.retain(|(_, segment)| segment.strong_count() > 0);
@@ -41,9 +65,16 @@ impl Kept {
     }
 }
 
-/// Returns the bytes removed.
-pub(super) async fn collect(store: &Store, paths: &ShardPaths, manifest: &ShardManifest, kept: &Kept) -> Result<u64> {
-    Ok(collect_wal(store, paths, manifest.flushed_position(), kept).await?
+/// Spares the WAL entries after `unwanted` too. Returns the bytes removed.
+pub(super) async fn collect(
+    store: &Store,
+    paths: &ShardPaths,
+    manifest: &ShardManifest,
+    unwanted: u64,
+    kept: &Kept,
+) -> Result<u64> {
+    Ok(collect_wal(store, paths, manifest.flushed_position().min(unwanted), kept).await?
+        + collect_notes(store, paths, manifest, kept).await?
         + collect_generations(store, paths, manifest, kept).await?
         + collect_manifests(store, paths, manifest, kept).await?)
 }
@@ -71,6 +102,22 @@ async fn collect_wal(store: &Store, paths: &ShardPaths, flushed: u64, kept: &Kep
     let bytes = store.delete(doomed).await?;
     *kept.wal_position.lock() = flushed;
     Ok(bytes)
+}
+
+/// Only this owner can come to list a file that its manifest does not, unless a later epoch wrote it.
+async fn collect_notes(store: &Store, paths: &ShardPaths, manifest: &ShardManifest, kept: &Kept) -> Result<u64> {
+    let mut doomed = store.list(&paths.notes).await?;
+    doomed.retain(|object| {
+        let name = object.location.filename().unwrap_or_default();
+        ShardPaths::notes_epoch(name).is_some_and(|epoch| epoch <= manifest.epoch())
+            && !manifest.note_files().iter().any(|listed| listed.name == name)
+            && !kept.needs_notes(&object.location)
+    });
+    if doomed.is_empty() {
+        return Ok(0);
+    }
+    store.cache().forget(|path| doomed.iter().any(|object| object.location == *path));
+    store.delete(doomed).await
 }
 
 /// A generation is garbage once a manifest has passed its number without listing it.

@@ -4,15 +4,18 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use super::notes::{NoteFile, SharedNotes};
 use crate::segment::memtable::MemtableSnapshot;
 use crate::segment::{Segment, StoredSegment};
 
-/// Both lists are oldest first, and every generation is older than every memtable.
+/// The lists are oldest first, and every generation is older than every memtable.
 #[derive(Clone, Default)]
 pub(super) struct Layers {
     pub generations: Vec<Generation>,
     /// The last one is active, and the others are frozen.
     pub memtables: Vec<MemtableLayer>,
+    /// The notes of the memtables that have been flushed.
+    pub note_files: Vec<Arc<NoteFile>>,
 }
 
 /// A memtable that has been written to the store.
@@ -31,9 +34,10 @@ pub(super) struct MemtableLayer {
     /// The generation that it will become.
     pub number: u64,
     pub rows: Arc<MemtableSnapshot>,
+    pub notes: SharedNotes,
     /// It and the older layers hold every write up to this WAL entry.
     pub wal_position: u64,
-    /// When its first row was written.
+    /// When its first row or note was written.
     pub since: Option<Instant>,
 }
 

@@ -3,19 +3,21 @@
 //! A `Shard` is a handful of tasks around one `State`:
 //!
 //! ```text
-//! submit -> commit (one WAL put at a time) -> apply (memtable, publish, acknowledge)
-//!                                               |-> link (vector graphs)
-//!                                               '-> flush (frozen memtable -> generation)
+//! submit -> sequencer (decide) -> commit (one WAL put at a time) -> apply (memtable, publish, acknowledge)
+//!                                                                     |-> link (vector graphs)
+//!                                                                     '-> flush (frozen memtable -> generation)
 //! ```
 //!
 //! `claim` makes this node the owner, `manifests` and `lease` notice when it no longer is, and
 //! `garbage` removes what nothing needs. A `ShardSet` joins a table's shards and its base table
-//! into views, with the `masks` that hide superseded rows.
+//! into views, with the `masks` that hide superseded rows. `notes` keeps what the sequencer must remember
+//! besides rows, and `feed` reads changes back from the WAL.
 
 mod apply;
 mod backlog;
 mod claim;
 mod commit;
+pub mod feed;
 mod flush;
 mod garbage;
 mod health;
@@ -24,31 +26,36 @@ mod lease;
 mod link;
 mod manifests;
 mod masks;
+mod notes;
+mod sequencer;
 mod set;
 mod settings;
 mod state;
+mod write;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use arrow::array::RecordBatch;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 pub use self::backlog::has_unmerged_rows;
 pub use self::claim::discard_shards;
-pub use self::commit::{Ack, Sequence};
-use self::commit::{Command, Write};
+use self::commit::InTurn;
 pub use self::flush::Flushed;
 pub use self::layers::Generation;
+use self::sequencer::Request;
+pub use self::sequencer::ranks;
 pub use self::set::ShardSet;
 pub use self::settings::Settings;
 use self::state::State;
+use self::write::Waiter;
+pub use self::write::{
+    Ack, Action, Columns, Matched, Others, Outcome, Part, Plan, Rewrite, Sequence, Test, tombstone_bytes,
+};
 use crate::error::{Error, Result};
-use crate::format::bucket::buckets;
 use crate::format::dataset::Dataset;
-use crate::format::wal::{Origin, payload_bytes};
 use crate::runtime::Runtimes;
 use crate::schema::TableSchema;
 
@@ -58,7 +65,7 @@ const MAX_UNLINKED_ROWS: usize = 16_384;
 /// This node's ownership of one shard. Dropping it stops its tasks as a crash would.
 pub struct Shard {
     state: Arc<State>,
-    commands: mpsc::UnboundedSender<Command>,
+    requests: mpsc::UnboundedSender<Request>,
     replayed_rows: u64,
     _tasks: Vec<AbortOnDropHandle<()>>,
 }
@@ -92,14 +99,18 @@ impl Shard {
         tasks.extend((0..link::workers()).map(|_| state.supervise(background, link::run(state.clone()))));
         let replayed_rows;
         (applier, replayed_rows) = applier.replay(fence).await?;
+        feed::start(&state).await?;
 
+        let (requests, undecided) = mpsc::unbounded_channel();
         let (commands, queue) = mpsc::unbounded_channel();
         let (to_apply, durable) = mpsc::channel(1);
         let here = tokio::runtime::Handle::current();
+        tasks.push(state.supervise(background, notes::keep_merging(state.clone())));
+        tasks.push(state.supervise(&here, sequencer::run(state.clone(), undecided, commands.clone())));
         tasks.push(state.supervise(&here, commit::run(state.clone(), fence + 1, queue, to_apply)));
         tasks.push(state.supervise(&here, applier.run(durable)));
-        tasks.push(state.supervise(&here, flush::freeze_when_due(state.clone(), commands.clone())));
-        Ok(Self { state, commands, replayed_rows, _tasks: tasks })
+        tasks.push(state.supervise(&here, flush::freeze_when_due(state.clone(), commands)));
+        Ok(Self { state, requests, replayed_rows, _tasks: tasks })
     }
 
     pub fn id(&self) -> Uuid {
@@ -118,24 +129,36 @@ impl Shard {
         state.wait(&state.progressed, || has_room().then_some(())).await
     }
 
-    /// Queues changes, which are in the WAL's schema, behind those submitted before.
-    pub fn submit(&self, changes: RecordBatch, origin: Origin, sequence: Sequence) -> Result<Ack> {
-        if let Some(bucket) = self.state.bucket
-            && buckets(changes.column(bucket.column), bucket.count)?.iter().any(|&found| found != bucket.number)
-        {
-            return Err(Error::Invalid(format!("shard {} was sent a key of another shard", self.id())));
+    /// Queues a part of a batch behind those submitted before.
+    pub fn submit(&self, part: Part, plan: Arc<Plan>, sequence: Sequence) -> Result<Ack> {
+        if self.state.bucket.is_some_and(|bucket| bucket.number as usize != part.bucket) {
+            return Err(Error::Invalid(format!("shard {} was sent keys of another shard", self.id())));
         }
-        let bytes = payload_bytes(&changes);
-        let (write, ack) = Write::new(&self.state, changes, bytes, origin, sequence);
-        self.send(Command::Write(write))?;
+        let (waiter, ack) = Waiter::new(&self.state, part.weight(), sequence);
+        self.send(Request::Write(part, plan, waiter))?;
         Ok(ack)
+    }
+
+    /// Returns once everything submitted so far is answered.
+    pub async fn catch_up(&self) -> Result<()> {
+        self.ask(|reply| Request::InTurn(InTurn::Reply(reply))).await
+    }
+
+    /// The number of the producer's last batch that this shard has all of.
+    pub async fn last_applied(&self, producer: &str) -> Result<Option<u64>> {
+        sequencer::last_applied(&self.state, producer).await
+    }
+
+    /// Those of some rows, which have their keys, that are routed to this shard.
+    pub fn own_rows(&self, rows: Columns) -> Result<Columns> {
+        self.state.own_rows(rows)
     }
 
     /// Writes everything submitted so far to generations.
     pub async fn flush(&self) -> Result<Flushed> {
         let before = self.state.flushes.lock().clone();
         let (reply, frozen) = oneshot::channel();
-        self.send(Command::Freeze { only: None, reply })?;
+        self.send(Request::InTurn(InTurn::Freeze { only: None, reply }))?;
         let through = frozen.await.map_err(|_| self.state.stopped())?;
         flush::wait(&self.state, through, before).await
     }
@@ -158,14 +181,13 @@ impl Shard {
     /// Deletes the WAL entries, manifests and generations that nothing needs, and returns their size.
     pub async fn collect_garbage(&self) -> Result<u64> {
         let state = &self.state;
-        garbage::collect(&state.store, &state.paths, &state.manifests.current(), &state.garbage).await
+        let unwanted = feed::expire(state).await?;
+        garbage::collect(&state.store, &state.paths, &state.manifests.current(), unwanted, &state.garbage).await
     }
 
     /// Finishes the writes in the queue, stops serving, and lets the next owner start without waiting.
     pub async fn close(&self) -> Result<()> {
-        let (reply, drained) = oneshot::channel();
-        self.send(Command::Drain(reply))?;
-        drained.await.map_err(|_| self.state.stopped())?;
+        self.ask(Request::Drain).await?;
         self.state.fail(Error::Unavailable("the table is closed".into()));
         if self.state.lease.predecessors_are_gone() {
             self.state.manifests.commit(|next| next.release()).await?;
@@ -194,8 +216,14 @@ impl Shard {
         }
     }
 
-    fn send(&self, command: Command) -> Result<()> {
+    async fn ask(&self, request: fn(oneshot::Sender<Result<()>>) -> Request) -> Result<()> {
+        let (reply, answer) = oneshot::channel();
+        self.send(request(reply))?;
+        answer.await.map_err(|_| self.state.stopped())?
+    }
+
+    fn send(&self, request: Request) -> Result<()> {
         self.state.check()?;
-        self.commands.send(command).map_err(|_| self.state.stopped())
+        self.requests.send(request).map_err(|_| self.state.stopped())
     }
 }

@@ -16,7 +16,7 @@ use super::state::State;
 use super::{Settings, Shard, lease};
 use crate::budget::Reservation;
 use crate::error::Result;
-use crate::format::dataset::Dataset;
+use crate::format::dataset::{Dataset, layout};
 use crate::runtime::Runtimes;
 use crate::schema::TableSchema;
 use crate::segment::{Masked, Segment, StoredSegment, View};
@@ -41,6 +41,7 @@ pub struct ShardSet {
 /// A view, and what the next one is derived from.
 struct Resolved {
     view: Arc<View>,
+    dataset: Arc<Dataset>,
     base: Masked,
     shards: Vec<ShardMasks>,
     _reservation: Reservation,
@@ -83,6 +84,10 @@ impl ShardSet {
             settings,
             shards,
         });
+        for shard in &set.shards {
+            shard.state.set.get_or_init(|| Arc::downgrade(&set));
+        }
+        set.share_settings();
         let _ = opened.send(Arc::downgrade(&set));
         Ok(set)
     }
@@ -104,6 +109,23 @@ impl ShardSet {
         self.base.load_full()
     }
 
+    /// The average size of a row, in the layer where that is largest.
+    pub fn row_bytes(&self) -> usize {
+        let stored = |segment: &StoredSegment| {
+            let fragments = segment.dataset().fragments();
+            let files = fragments.iter().flat_map(|fragment| &fragment.files);
+            let bytes: u64 = files.filter_map(|file| file.file_size_bytes.get()).map(u64::from).sum();
+            (bytes as usize, fragments.iter().filter_map(|fragment| fragment.physical_rows).sum::<usize>())
+        };
+        let mut sizes = vec![stored(&self.base())];
+        for layers in self.snapshots() {
+            sizes.extend(layers.generations.iter().map(|generation| stored(&generation.segment)));
+            sizes.extend(layers.memtables.iter().map(|layer| (layer.rows.bytes(), layer.rows.written() as usize)));
+        }
+        // Every layer has an overhead, which a few rows must not seem to be made of.
+        sizes.into_iter().map(|(bytes, rows)| bytes / (rows + 16)).max().unwrap_or(0)
+    }
+
     /// The base versions that reads may be using.
     pub fn pinned_versions(&self) -> Vec<u64> {
         let mut served = self.served.lock();
@@ -114,6 +136,11 @@ impl ShardSet {
     /// Completes once a layer of some shard is added, flushed or retired after this call, or a shard fails.
     pub fn reshaped(&self) -> impl Future<Output = ()> + '_ {
         any_signal(self.shards.iter().map(|shard| &shard.state.reshaped))
+    }
+
+    /// As `reshaped`, and also once one of `shards` has applied a write.
+    pub fn progressed(&self, shards: std::ops::Range<usize>) -> impl Future<Output = ()> + '_ {
+        any_signal(self.shards[shards].iter().map(|shard| &shard.state.progressed))
     }
 
     /// Fails unless this node may answer a read that starts now. See `lease`.
@@ -137,9 +164,28 @@ impl ShardSet {
 
     /// The table with every write that was acknowledged before this call.
     pub async fn view(&self) -> Result<Arc<View>> {
+        Ok(self.resolve().await?.view.clone())
+    }
+
+    /// As `view`, with the WAL position of each shard that it stands at. Given a `shard`, it has that one's
+    /// rows and as few others as it can. The base table comes last, so that a scan soon lets go of the memtables.
+    pub async fn view_of(&self, shard: Option<usize>) -> Result<(View, Vec<u64>)> {
+        let resolved = self.resolve().await?;
+        let (mut base, mut upper) = (resolved.base.clone(), &resolved.shards[..]);
+        if let Some(shard) = shard {
+            let owner = |id| resolved.dataset.fragment(id).and_then(layout::shard_of);
+            base.live = base.live.in_fragments(|id| owner(id).is_none_or(|owner| owner == self.shards[shard].id()));
+            upper = &upper[shard..=shard];
+        }
+        let upper = upper.iter().flat_map(|shard| shard.masked.iter().rev().map(|(_, masked)| masked.clone()));
+        let view = View { schema: self.schema.clone(), segments: upper.chain([base]).collect() };
+        Ok((view, resolved.shards.iter().map(|shard| shard.layers.active().wal_position).collect()))
+    }
+
+    async fn resolve(&self) -> Result<Arc<Resolved>> {
         let seen = self.resolved.load_full();
         if let Some(resolved) = seen.as_ref().filter(|resolved| self.is_current(resolved)) {
-            return Ok(resolved.view.clone());
+            return Ok(resolved.clone());
         }
         let wanted: Vec<Cursor> = self.snapshots().iter().map(|layers| layers.end()).collect();
         let _turn = self.resolving.lock().await;
@@ -149,7 +195,7 @@ impl ShardSet {
             && !seen.is_some_and(|seen| Arc::ptr_eq(&seen, resolved))
             && resolved.shards.iter().zip(wanted).all(|(masks, wanted)| masks.layers.end() >= wanted)
         {
-            return Ok(resolved.view.clone());
+            return Ok(resolved.clone());
         }
         let base = self.base();
         let mut masked = earlier.as_ref().map_or_else(|| unmasked(&base), |earlier| earlier.base.clone());
@@ -176,7 +222,16 @@ impl ShardSet {
         self.served.lock().push((base.dataset().version(), Arc::downgrade(&base)));
         self.base.store(base.clone());
         self.publish(&base, masked, shards);
+        self.share_settings();
         Ok(base)
+    }
+
+    fn share_settings(&self) {
+        let streams = Arc::new(self.base.load().dataset().streams());
+        for shard in &self.shards {
+            shard.state.streams.store(streams.clone());
+            shard.state.progressed.notify_waiters();
+        }
     }
 
     fn snapshots(&self) -> Vec<Arc<Layers>> {
@@ -221,15 +276,17 @@ impl ShardSet {
         Ok(shards)
     }
 
-    fn publish(&self, segment: &StoredSegment, base: Masked, shards: Vec<ShardMasks>) -> Arc<View> {
+    fn publish(&self, segment: &StoredSegment, base: Masked, shards: Vec<ShardMasks>) -> Arc<Resolved> {
         let upper = shards.iter().flat_map(|shard| shard.masked.iter().map(|(_, masked)| masked));
         let segments: Vec<_> =
             [&base].into_iter().chain(upper).filter(|masked| !masked.live.is_empty()).cloned().collect();
         let bytes = segments.iter().map(|masked| masked.live.bytes()).sum();
         let view = Arc::new(View { schema: self.schema.clone(), segments });
         let reservation = segment.dataset().store().budget().reserve(bytes);
-        self.resolved.store(Some(Arc::new(Resolved { view: view.clone(), base, shards, _reservation: reservation })));
-        view
+        let dataset = segment.dataset().clone();
+        let resolved = Arc::new(Resolved { view, dataset, base, shards, _reservation: reservation });
+        self.resolved.store(Some(resolved.clone()));
+        resolved
     }
 }
 

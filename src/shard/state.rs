@@ -3,7 +3,7 @@
 use std::future::Future;
 use std::panic::AssertUnwindSafe;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use arc_swap::ArcSwap;
 use futures::FutureExt;
@@ -22,14 +22,17 @@ use super::layers::{Generation, Layers};
 use super::lease::Lease;
 use super::manifests::Manifests;
 use super::settings::Settings;
+use super::write::Columns;
+use super::{ShardSet, notes};
 use crate::error::{Error, Result};
-use crate::format::dataset::Dataset;
+use crate::format::bucket::buckets;
+use crate::format::dataset::{Dataset, Streams};
 use crate::format::file::FileVersion;
 use crate::format::shard_manifest::ListedGeneration;
 use crate::format::shard_paths::ShardPaths;
 use crate::format::wal::WalCodec;
 use crate::runtime::Runtimes;
-use crate::schema::TableSchema;
+use crate::schema::{FieldId, TableSchema};
 use crate::segment::StoredSegment;
 use crate::store::Store;
 
@@ -41,6 +44,9 @@ pub(super) struct State {
     pub file_version: FileVersion,
     pub bucket: Option<Bucket>,
     pub settings: Settings,
+    /// Those of the base version that is served.
+    pub streams: ArcSwap<Streams>,
+    pub set: OnceLock<Weak<ShardSet>>,
     pub runtimes: Runtimes,
     /// What segment names start with.
     pub label: String,
@@ -52,6 +58,10 @@ pub(super) struct State {
     pub layers: ArcSwap<Layers>,
     pub queued_bytes: AtomicUsize,
     pub replaying: AtomicBool,
+    /// A put has failed, and the writes that were decided on top of it with it. See `commit`.
+    pub unsettled: AtomicBool,
+    /// Each reader of the change feed holds a copy.
+    pub followers: Arc<()>,
     pub flushes: Mutex<Flushes>,
     pub garbage: Kept,
 
@@ -66,8 +76,7 @@ pub(super) struct State {
 /// The keys that are this shard's, in a table with several.
 #[derive(Clone, Copy)]
 pub(super) struct Bucket {
-    /// The position of the column that is hashed.
-    pub column: usize,
+    pub column: FieldId,
     pub number: u32,
     pub count: u32,
 }
@@ -85,7 +94,7 @@ impl State {
         let ids = base.shard_ids();
         let number = ids.iter().position(|&known| known == id).map(|number| number as u32);
         let bucket = number.zip(base.shard_column()).filter(|_| ids.len() > 1).map(|(number, column)| Bucket {
-            column: schema.position(column),
+            column,
             number,
             count: ids.len() as u32,
         });
@@ -101,6 +110,10 @@ impl State {
             layers: ArcSwap::default(),
             queued_bytes: AtomicUsize::new(0),
             replaying: AtomicBool::new(true),
+            unsettled: AtomicBool::new(false),
+            followers: Arc::default(),
+            streams: ArcSwap::from_pointee(base.streams()),
+            set: OnceLock::new(),
             flushes: Mutex::default(),
             garbage: Kept::default(),
             progressed: Notify::new(),
@@ -114,7 +127,8 @@ impl State {
             runtimes,
         };
         let generations = try_join_all(manifest.generations().map(|listed| state.open_generation(listed))).await?;
-        state.layers.store(Arc::new(Layers { generations, memtables: Vec::new() }));
+        let note_files = manifest.note_files().iter().map(|listed| notes::open(&state, listed.clone())).collect();
+        state.layers.store(Arc::new(Layers { generations, memtables: Vec::new(), note_files }));
         Ok((Arc::new(state), claim.fence))
     }
 
@@ -132,6 +146,19 @@ impl State {
         let segment = Arc::new(StoredSegment::open(name, Arc::new(dataset), self.schema.clone()).await?);
         self.garbage.keep_while_read(&segment);
         Ok(Generation { number, segment, written: written as u32, since })
+    }
+
+    pub fn set(&self) -> Result<Arc<ShardSet>> {
+        self.set.get().and_then(Weak::upgrade).ok_or_else(|| self.stopped())
+    }
+
+    /// Those of some rows, which have their keys, that are routed to this shard.
+    pub fn own_rows(&self, rows: Columns) -> Result<Columns> {
+        let Some((bucket, column)) = self.bucket.and_then(|bucket| Some((bucket, rows.get(bucket.column)?))) else {
+            return Ok(rows);
+        };
+        let own = (0..).zip(buckets(column, bucket.count)?).filter(|(_, found)| *found == bucket.number);
+        rows.take(&Vec::from_iter(own.map(|(row, _)| row)))
     }
 
     /// Publishes changed layers. `change` may be called more than once.

@@ -143,7 +143,7 @@ impl Catalog {
 
     /// As `table`, but a Lance table that Pennon has not served yet is adopted.
     pub async fn adopt(self: &Arc<Self>, name: &str, adoption: Adoption) -> Result<Arc<Table>> {
-        let (asked, asked_shards) = (adoption.key.clone(), adoption.shards);
+        let (asked, asked_shards, sequence) = (adoption.key.clone(), adoption.shards, adoption.sequence.clone());
         let table = self.in_turn(name, |catalog, name| async move {
             if let Some(table) = catalog.open.read().get(&name) {
                 return Ok(table.clone());
@@ -154,6 +154,12 @@ impl Catalog {
         let key = key_names(table.schema());
         if !asked.is_empty() && asked != key {
             return Err(Error::Invalid(format!("the key of table '{name}' is {key:?}, not {asked:?}")));
+        }
+        let has = table.sequence_column().map(|column| table.schema().field(column).name());
+        if let Some(asked) = sequence.filter(|asked| Some(asked) != has) {
+            return Err(Error::Invalid(format!(
+                "'{asked}' is not the sequence of table '{name}', which cannot change"
+            )));
         }
         let shards = table.shards.shards().len() as u32;
         if let Some(asked) = asked_shards.filter(|&asked| asked != shards) {

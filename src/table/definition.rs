@@ -2,8 +2,9 @@
 
 use arrow::datatypes::SchemaRef;
 
+use super::StreamOptions;
 use crate::error::{Error, Result};
-use crate::format::dataset::Dataset;
+use crate::format::dataset::{Dataset, Streams};
 use crate::index::LiveIndex;
 use crate::schema::{FieldId, IndexKind, TableSchema};
 
@@ -16,9 +17,16 @@ pub struct Definition {
     pub shards: u32,
     /// Default: the first key column.
     pub shard_by: Option<String>,
+    /// For each key, the row with the greatest value in this column wins.
+    pub sequence: Option<String>,
+    pub options: StreamOptions,
 }
 
 impl Definition {
+    pub(super) fn streams(&self, schema: &TableSchema) -> Result<Streams> {
+        self.options.applied_to(Streams::new(schema, self.sequence.as_deref())?, schema)
+    }
+
     /// The table's schema, and the column that routes its rows.
     pub(super) fn check(&self) -> Result<(TableSchema, Option<FieldId>)> {
         let schema = TableSchema::define(&self.columns, &self.key, &self.indexes)?;

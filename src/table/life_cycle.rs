@@ -46,6 +46,7 @@ impl Catalog {
     ) -> Result<(Arc<Table>, bool)> {
         self.in_turn(name, move |catalog, name| async move {
             let (schema, shard_by) = definition.check()?;
+            let streams = definition.streams(&schema)?;
             let _naming = catalog.naming.read().await;
             let old = catalog.find(&name).await?.filter(Found::exists);
             match (old.as_ref().filter(|old| old.dataset().is_some()), mode) {
@@ -71,7 +72,7 @@ impl Catalog {
             Dataset::make_way(&store, &root).await?;
             // A drop that a crash cut short may have left rows in them.
             discard_shards(&store, &root, catalog.runtimes()).await?;
-            let base = Dataset::create(&store, &root, &schema, definition.shards, shard_by).await?;
+            let base = Dataset::create(&store, &root, &schema, definition.shards, shard_by, streams).await?;
             catalog.directory.mark_served(&name, &site).await?;
             Ok((catalog.serve(&name, base).await?, true))
         })

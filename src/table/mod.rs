@@ -7,6 +7,7 @@ mod backfill;
 mod catalog;
 mod definition;
 mod directory;
+mod feed;
 mod handover;
 mod heal;
 mod history;
@@ -15,6 +16,7 @@ mod life_cycle;
 mod names;
 mod namespaces;
 mod read;
+mod streams;
 mod write;
 
 use std::sync::Arc;
@@ -27,6 +29,7 @@ pub use self::backfill::Backfill;
 pub use self::catalog::{Catalog, Found};
 pub use self::definition::Definition;
 pub use self::directory::{Elsewhere, Placement, Properties, RemoteCatalog, Site};
+pub use self::feed::{ChangeBatch, ChangeReader, FeedRequest};
 use self::handover::Seat;
 pub use self::handover::{Paused, Writable};
 pub use self::history::{At, VersionInfo};
@@ -34,23 +37,23 @@ pub use self::jobs::{Job, Running};
 pub use self::life_cycle::{Files, Mode};
 pub use self::names::{SEPARATOR, check_namespace, namespace_of};
 pub use self::read::Reader;
-pub use self::write::{Change, Pending, Routed};
+pub use self::streams::StreamOptions;
+pub use self::write::{Change, Merge, PATIENCE, Pending, Routed};
 use crate::budget::Budget;
 use crate::error::{Error, Result};
 use crate::format::dataset::Dataset;
-use crate::format::wal::WalCodec;
 use crate::maintenance::Maintainer;
 use crate::query;
 use crate::runtime::Runtimes;
 use crate::schema::{FieldId, TableSchema};
 use crate::segment::Segment;
+pub use crate::shard::{Matched, Outcome, Rewrite, Test};
 use crate::shard::{Settings, ShardSet, ShardStatus};
 
 pub struct Table {
     name: String,
     shards: Arc<ShardSet>,
     shard_column: Option<FieldId>,
-    codec: WalCodec,
     maintainer: Arc<Maintainer>,
     runtimes: Runtimes,
     budget: Budget,
@@ -88,7 +91,6 @@ impl Table {
         let shards = ShardSet::open(base, settings, runtimes).await?;
         let table = Self {
             name: name.to_owned(),
-            codec: WalCodec::new(shards.schema().clone()),
             maintainer: Maintainer::start(shards.clone(), seat.holds.clone(), runtimes.clone()),
             runtimes: runtimes.clone(),
             budget: shards.base().dataset().store().budget().clone(),

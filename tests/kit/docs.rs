@@ -78,6 +78,8 @@ pub fn definition() -> Definition {
         ],
         shards: 1,
         shard_by: None,
+        sequence: None,
+        options: Default::default(),
     }
 }
 
@@ -102,7 +104,7 @@ impl Docs {
     }
 
     pub async fn try_upsert(&self, rows: &[Row]) -> Result<usize> {
-        self.send(rows, &Sequence::default()).await?.wait().await
+        Ok(self.send(rows, &Sequence::default()).await?.wait().await?.applied)
     }
 
     pub async fn upsert(&self, rows: &[Row]) {

@@ -40,7 +40,9 @@ impl Client {
         let submit = async move {
             let sequence = Sequence::default();
             for (id, write) in writes {
-                let (table, origin) = (self.table().await?, Origin { producer: producer.into(), number: id.number });
+                let origin =
+                    Origin { producer: producer.into(), number: id.number, anonymous: true, ..Origin::default() };
+                let table = self.table().await?;
                 let pending = table.submit(table.route(write.change())?, origin, &sequence, PATIENCE).await?;
                 let _ = submitted.send((id, pending));
             }

@@ -86,6 +86,7 @@ impl Dataset {
         let mem_wal = mem_wal.entry(manifest.version);
 
         settings.built = names;
+        settings.streams.follow(self, edit)?;
         manifest.config.insert(CONFIG_KEY.into(), settings.to_json());
         let operation = self.operation(edit, &manifest, &mem_wal);
         indexes.push(mem_wal);

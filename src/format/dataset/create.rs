@@ -10,7 +10,7 @@ use lance_table::io::commit::ManifestNamingScheme;
 use object_store::path::Path;
 
 use super::settings::CONFIG_KEY;
-use super::{Dataset, MAX_SHARDS, ManifestFile, MemWal, Settings, State, layout};
+use super::{Dataset, MAX_SHARDS, ManifestFile, MemWal, Settings, State, Streams, layout};
 use crate::error::{Error, Result};
 use crate::format::file::FileVersion;
 use crate::schema::{FieldId, TableSchema};
@@ -24,11 +24,12 @@ impl Dataset {
         schema: &TableSchema,
         shards: u32,
         shard_by: Option<FieldId>,
+        streams: Streams,
     ) -> Result<Self> {
         Self::check_shards(schema, shards)?;
         Self::make_way(store, root).await?;
         let mut manifest = first_manifest(schema.lance().as_ref().clone(), Vec::new(), stable_file_version());
-        let settings = Settings { shard_by, ..Settings::new(schema, shards) };
+        let settings = Settings { shard_by, streams, ..Settings::new(schema, shards) };
         manifest.config.insert(CONFIG_KEY.into(), settings.to_json());
         let mut mem_wal = MemWal::new();
         mem_wal.route(shard_by, shards);

@@ -12,6 +12,7 @@ pub mod layout;
 mod manifest_file;
 mod mem_wal;
 mod settings;
+mod streams;
 mod support;
 mod tags;
 #[cfg(test)]
@@ -32,6 +33,7 @@ pub use commit::Edit;
 pub use deletions::write_deletions;
 pub use mem_wal::MAX_SHARDS;
 pub use settings::{Column, DEFAULT_RETENTION, Settings, State, key_names};
+pub use streams::{Feed, Streams};
 pub use tags::Tag;
 pub use versions::{Version, list_versions};
 

@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use lance_core::datatypes::{Field, Schema};
 use serde::{Deserialize, Serialize};
 
-use super::MAX_SHARDS;
+use super::{MAX_SHARDS, Streams};
 use crate::runtime;
 use crate::schema::{FieldId, IndexSpec, TableSchema};
 
@@ -84,6 +84,8 @@ pub struct Settings {
     pub unique_below: u32,
     /// The version at which cleanup last removed uncommitted files. A job that began before it must start again.
     pub swept_at: u64,
+    #[serde(default)]
+    pub streams: Streams,
 }
 
 impl Settings {
@@ -102,6 +104,7 @@ impl Settings {
             retention: Some(DEFAULT_RETENTION),
             unique_below: 0,
             swept_at: 0,
+            streams: Streams::default(),
         }
     }
 

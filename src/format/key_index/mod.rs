@@ -19,7 +19,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 
-use self::bloom::Bloom;
+pub(super) use self::bloom::Bloom;
 use self::sorted_keys::SortedKeys;
 use super::btree_index::{Directory, Entries, PARALLEL_READS, Sorter, Writer, pages_of, read_page};
 use crate::budget::Cached;

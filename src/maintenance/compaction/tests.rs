@@ -18,12 +18,12 @@ use crate::error::Error;
 use crate::format::dataset::{Dataset, Edit, layout, physical_rows};
 use crate::format::file::data_path;
 use crate::format::shard_paths::{Numbered, ShardPaths};
-use crate::format::wal::{Origin, WalCodec};
+use crate::format::wal::{Origin, column_bytes};
 use crate::maintenance::merge::{Source, merge};
 use crate::maintenance::{keys, verify};
 use crate::runtime::Runtimes;
 use crate::schema::{IndexKind, TableSchema, TextOptions};
-use crate::shard::{Sequence, Settings, ShardSet};
+use crate::shard::{Action, Columns, Part, Plan, Sequence, Settings, ShardSet};
 use crate::store::Store;
 
 /// A table of one shard, and the rows that it should hold.
@@ -41,7 +41,8 @@ impl Table {
             Schema::new(vec![Field::new("id", DataType::Int64, false), Field::new("text", DataType::Utf8, true)]);
         let indexes = [("id".into(), IndexKind::BTree), ("text".into(), IndexKind::Text(TextOptions::default()))];
         let schema = TableSchema::define(&columns, &["id".into()], &indexes).unwrap();
-        let dataset = Dataset::create(&store, &"t.lance".into(), &schema, 1, Some(0)).await.unwrap();
+        let dataset =
+            Dataset::create(&store, &"t.lance".into(), &schema, 1, Some(0), Default::default()).await.unwrap();
         let settings = Settings::new(store.budget()).without_maintenance();
         let shards = ShardSet::open(dataset, settings, &Runtimes::current()).await.unwrap();
         Self { folder, base: Base::new(shards, Arc::default()), rows: BTreeMap::new() }
@@ -68,10 +69,15 @@ impl Table {
 
     /// Upserts the keys, or deletes them if there is no text.
     async fn write(&mut self, keys: Range<i64>, text: Option<&str>) {
-        let (codec, rows) =
-            (WalCodec::new(self.base.shards.schema().clone()), self.batch(keys.clone(), text.unwrap_or("")));
-        let changes = if text.is_some() { codec.upserts(&rows) } else { codec.deletes(&rows.columns()[..1]) };
-        let ack = self.base.shards.shards()[0].submit(changes.unwrap(), Origin::default(), Sequence::default());
+        let (schema, mut arrays) =
+            (self.base.shards.schema(), self.batch(keys.clone(), text.unwrap_or("")).into_parts().1);
+        let (action, ids) =
+            if text.is_some() { (Action::Upsert, schema.columns()) } else { (Action::Delete, schema.key()) };
+        arrays.truncate(ids.len());
+        let bytes = column_bytes(&arrays);
+        let part = Part::split(&Columns { ids: ids.into(), arrays }, bytes, 0, None, 1).unwrap().remove(0);
+        let plan = Plan { action, origin: Origin::default(), returns_keys: false };
+        let ack = self.base.shards.shards()[0].submit(part, plan.into(), Sequence::default());
         ack.unwrap().wait().await.unwrap();
         self.rows.retain(|key, _| !keys.contains(key));
         self.rows.extend(keys.filter_map(|key| Some((key, text?.into()))));

@@ -1,0 +1,161 @@
+//! Hands the parts of a batch to their shards, once those have room.
+
+mod matching;
+mod route;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+
+pub use self::route::{Change, Merge, Routed};
+use super::Table;
+use crate::error::{Error, Result};
+use crate::format::wal::Origin;
+use crate::runtime::compute_if_large;
+use crate::shard::{Ack, Action, Outcome, Part, Plan, Sequence};
+
+/// How long a batch waits for room if its caller has no deadline.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+/// Also of a round's name.
+const MAX_PRODUCER_BYTES: usize = 256;
+/// Deletes and patches go in parts of at most this share of the limit on a write. Their size is only a guess.
+const PARTS_PER_LIMIT: usize = 4;
+
+/// A batch on its way into the shards.
+#[derive(Default)]
+pub struct Pending {
+    done: Outcome,
+    acks: Vec<Ack>,
+}
+
+/// A batch that is being queued.
+struct Submission<'a> {
+    table: &'a Table,
+    plan: Arc<Plan>,
+    sequence: &'a Sequence,
+    patience: Duration,
+    may_cut: bool,
+    has_begun: bool,
+}
+
+impl Table {
+    /// Returns once a change that has no producer is durable and searchable.
+    pub async fn write(self: &Arc<Self>, change: Change) -> Result<Outcome> {
+        let bytes = match &change {
+            Change::Upsert(rows) | Change::Delete(rows) | Change::Merge(Merge { rows, .. }) => {
+                rows.get_array_memory_size()
+            }
+            Change::DeleteWhere(_) | Change::Update { .. } => 0,
+        };
+        let table = self.clone();
+        let batch = compute_if_large(bytes, move || table.route(change)).await?;
+        self.submit(batch, Origin::default(), &Sequence::default(), PATIENCE).await?.wait().await
+    }
+
+    /// Queues the batch behind those submitted before it. Each of its parts waits up to `patience` for room.
+    pub async fn submit(
+        &self,
+        batch: Routed,
+        origin: Origin,
+        sequence: &Sequence,
+        patience: Duration,
+    ) -> Result<Pending> {
+        let Routed { action, parts, may_cut, returns_keys } = batch;
+        self.check_origin(&origin, &action)?;
+        if returns_keys {
+            self.check_keyed()?;
+        }
+        let plan = Arc::new(Plan { action, origin, returns_keys });
+        let mut submission =
+            Submission { table: self, plan: plan.clone(), sequence, patience, may_cut, has_begun: false };
+        let Plan { action, origin, .. } = &*plan;
+        if let Action::Matching { filter, rewrite } = action {
+            return Box::pin(submission.queue_matching(filter.clone(), rewrite.is_some())).await;
+        }
+        // "Last applied" is the least of the shards' numbers, so each of them must hear of the batch.
+        let is_tracked = !origin.producer.is_empty() && !origin.anonymous && !origin.more;
+        submission.queue(parts, is_tracked || matches!(action, Action::Merge { others: Some(_), .. })).await
+    }
+
+    /// The producer's highest number whose batch every shard has applied.
+    pub async fn last_applied(&self, producer: &str) -> Result<Option<u64>> {
+        self.shards.confirm_ownership().await?;
+        let numbers = Vec::from_iter(self.shards.shards().iter().map(|shard| shard.last_applied(producer)));
+        Ok(try_join_all(numbers).await?.into_iter().min().flatten())
+    }
+
+    fn check_origin(&self, origin: &Origin, action: &Action) -> Result<()> {
+        let round = origin.round.as_ref().map(|(name, _)| name);
+        if origin.producer.len().max(round.map_or(0, String::len)) > MAX_PRODUCER_BYTES {
+            return Err(Error::TooLarge(format!(
+                "a producer id or a round's name is limited to {MAX_PRODUCER_BYTES} bytes"
+            )));
+        }
+        let refusal = match action {
+            _ if round.is_none() => return Ok(()),
+            Action::Matching { .. } | Action::Merge { others: Some(_), .. } => "cannot hold a write with a filter",
+            _ if origin.producer.is_empty() => "needs a producer",
+            _ if self.schema().key().is_empty() => "needs a table with a key, since equal rows count as one",
+            _ => return Ok(()),
+        };
+        Err(Error::Invalid(format!("a round {refusal}")))
+    }
+}
+
+impl Submission<'_> {
+    /// A shard with no rows is left out, unless the parts are `for_all`.
+    async fn queue(&mut self, mut parts: Vec<Part>, for_all: bool) -> Result<Pending> {
+        let (table, mut pending) = (self.table, Pending::default());
+        parts.retain(|part| for_all || part.rows() > 0);
+        let limit = table.budget.write_bytes() / PARTS_PER_LIMIT / parts.len().max(1);
+        loop {
+            let rest = parts.iter_mut().filter(|_| self.may_cut).filter_map(|part| part.split_off(limit)).collect();
+            self.room_for(&parts).await?;
+            // Nothing waits from here on, so a caller that goes away leaves all of these parts queued or none.
+            let takes_writes = table.takes_writes.read();
+            if !*takes_writes {
+                return Err(Error::Unavailable(format!("table '{}' is being dropped", table.name)));
+            }
+            for part in std::mem::replace(&mut parts, rest) {
+                let shard = &table.shards.shards()[part.bucket()];
+                pending.acks.push(shard.submit(part, self.plan.clone(), self.sequence.clone())?);
+            }
+            self.has_begun = true;
+            if parts.is_empty() {
+                return Ok(pending);
+            }
+        }
+    }
+
+    async fn room_for(&self, parts: &[Part]) -> Result<()> {
+        let table = self.table;
+        table.maintainer.check_writable()?;
+        let room = async {
+            for part in parts {
+                table.shards.shards()[part.bucket()].room().await?;
+            }
+            table.budget.room().await;
+            Ok(())
+        };
+        let _waiting = table.budget.in_transit(parts.iter().map(Part::bytes).sum());
+        tokio::time::timeout(self.patience, room).await.unwrap_or_else(|_| {
+            let cause = table.failure().map(|error| format!(" ({error})")).unwrap_or_default();
+            let stored = if self.has_begun { "its first parts may be" } else { "none of it was" };
+            Err(Error::Unavailable(format!(
+                "table '{}' had no room for the batch in time, because flushing or merging is behind{cause}; {stored} stored",
+                table.name
+            )))
+        })
+    }
+}
+
+impl Pending {
+    /// Returns once every shard has its part.
+    pub async fn wait(mut self) -> Result<Outcome> {
+        for ack in self.acks {
+            self.done.add(ack.wait().await?);
+        }
+        Ok(self.done)
+    }
+}

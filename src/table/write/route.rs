@@ -1,0 +1,184 @@
+//! Checks a batch against the table, and splits it by key.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, RecordBatch};
+use arrow::compute::max;
+use bytesize::ByteSize;
+
+use crate::error::{Error, Result};
+use crate::format::wal::column_bytes;
+use crate::query::filter::Filter;
+use crate::schema::{FieldId, TableSchema, fixed_bytes};
+use crate::shard::{Action, Columns, Matched, Others, Part, Rewrite, ranks, tombstone_bytes};
+use crate::table::Table;
+
+/// A batch as a user sends it.
+pub enum Change {
+    Upsert(RecordBatch),
+    /// The keys to delete, and perhaps their sequences.
+    Delete(RecordBatch),
+    Merge(Merge),
+    DeleteWhere(Arc<Filter>),
+    /// `rewrite` gives the columns that change, which are not in the key.
+    Update {
+        filter: Option<Arc<Filter>>,
+        rewrite: Rewrite,
+    },
+}
+
+/// An upsert with conditions.
+pub struct Merge {
+    pub rows: RecordBatch,
+    /// Columns that `rows` lack keep their values, or are null in a new row.
+    pub partial: bool,
+    pub matched: Matched,
+    pub insert_missing: bool,
+    /// The stored rows that pass are deleted, unless `rows` have their keys.
+    pub delete_others: Option<Arc<Filter>>,
+}
+
+impl Merge {
+    /// An upsert that counts its inserts and updates.
+    pub fn new(rows: RecordBatch) -> Self {
+        Self { rows, partial: false, matched: Matched::Update, insert_missing: true, delete_others: None }
+    }
+
+    pub fn patch(rows: RecordBatch) -> Self {
+        Self { partial: true, insert_missing: false, ..Self::new(rows) }
+    }
+}
+
+/// A batch that fits the table.
+pub struct Routed {
+    pub(super) action: Action,
+    /// One for each shard.
+    pub(super) parts: Vec<Part>,
+    /// Whether a part may be cut up, since it is small next to what it becomes.
+    pub(super) may_cut: bool,
+    /// Whether the outcome is to have the keys of the rows that were not skipped.
+    pub returns_keys: bool,
+}
+
+impl Table {
+    /// Refuses the whole batch if any of it does not fit.
+    pub fn route(&self, change: Change) -> Result<Routed> {
+        let (schema, sequence) = (self.schema(), self.sequence_column());
+        let (rows, action, growth) = match change {
+            Change::Upsert(rows) => (whole(schema, &rows)?, Action::Upsert, 0),
+            Change::Delete(keys) => {
+                let (mut ids, mut arrays) = (schema.key().to_vec(), self.key_columns(&keys)?);
+                if let Some(at) = sequence.and_then(|id| keys.schema_ref().index_of(schema.field(id).name()).ok()) {
+                    let given = some_columns(schema, &keys.project(&[at])?, &[])?;
+                    ids.extend(given.ids.iter());
+                    arrays.extend(given.arrays);
+                }
+                (Columns { ids: ids.into(), arrays }, Action::Delete, tombstone_bytes(schema))
+            }
+            Change::Merge(merge) => self.merge(merge, sequence)?,
+            Change::DeleteWhere(filter) => self.matching(Some(filter), None)?,
+            Change::Update { filter, rewrite } => self.matching(filter, Some(checked(schema, sequence, rewrite)))?,
+        };
+        check_sequence(schema, sequence, &rows)?;
+        let bytes = column_bytes(&rows.arrays);
+        let may_cut = growth > 0 && !matches!(action, Action::Merge { others: Some(_), .. });
+        self.check_size(rows.rows(), if may_cut { bytes } else { bytes + growth * rows.rows() })?;
+        Ok(Routed { parts: self.split(&rows, bytes, growth)?, action, may_cut, returns_keys: false })
+    }
+
+    pub(super) fn split(&self, rows: &Columns, bytes: usize, growth: usize) -> Result<Vec<Part>> {
+        Part::split(rows, bytes, growth, self.shard_column, self.shards.shards().len())
+    }
+
+    fn merge(&self, merge: Merge, sequence: Option<FieldId>) -> Result<(Columns, Action, usize)> {
+        let (schema, Merge { rows, partial, matched, insert_missing, delete_others }) = (self.schema(), merge);
+        if partial || !insert_missing || delete_others.is_some() || !matches!(matched, Matched::Update) {
+            self.check_keyed()?;
+        }
+        if let Matched::UpdateIfChanged(column) = matched
+            && let name = schema.field(column).name()
+            && rows.column_by_name(name).is_none()
+        {
+            return Err(Error::Invalid(format!("column '{name}': it is to be compared, and is missing")));
+        }
+        let rows = if partial { some_columns(schema, &rows, schema.key())? } else { whole(schema, &rows)? };
+        let offered = sequence.and_then(|column| rows.get(column)).map(|column| ranks(column)).transpose()?;
+        let others = delete_others.map(|filter| Others { filter, sequence: offered.as_ref().and_then(max) });
+        let growth = if rows.ids.len() < schema.columns().len() { self.row_bytes() } else { 0 };
+        Ok((rows, Action::Merge { matched, insert_missing, others }, growth))
+    }
+
+    /// The keys are found later.
+    fn matching(&self, filter: Option<Arc<Filter>>, rewrite: Option<Rewrite>) -> Result<(Columns, Action, usize)> {
+        self.check_keyed()?;
+        let (schema, growth) = (self.schema(), self.matching_growth(rewrite.is_some()));
+        let arrays = RecordBatch::new_empty(schema.project(schema.key())).columns().to_vec();
+        Ok((Columns { ids: schema.key().into(), arrays }, Action::Matching { filter, rewrite }, growth))
+    }
+
+    pub(super) fn matching_growth(&self, rewrites: bool) -> usize {
+        if rewrites { self.row_bytes() } else { tombstone_bytes(self.schema()) }
+    }
+
+    pub(super) fn check_keyed(&self) -> Result<()> {
+        if self.schema().key().is_empty() {
+            return Err(Error::Invalid(format!("table '{}' has no key, so rows can only be added to it", self.name)));
+        }
+        Ok(())
+    }
+
+    /// A guess at the size of a stored row, for the writes that copy them.
+    fn row_bytes(&self) -> usize {
+        let fixed = self.schema().arrow().fields().iter().map(|field| fixed_bytes(field.data_type())).sum();
+        self.shards.row_bytes().max(fixed)
+    }
+
+    fn check_size(&self, rows: usize, bytes: usize) -> Result<()> {
+        let limit = self.budget.write_bytes();
+        if bytes > limit {
+            return Err(Error::TooLarge(format!(
+                "the batch would take {} of memory, and this node's limit is {}; send at most {} rows or keys at a time",
+                ByteSize(bytes as u64),
+                ByteSize(limit as u64),
+                (rows as f64 * 0.9 * limit as f64 / bytes as f64) as usize,
+            )));
+        }
+        Ok(())
+    }
+}
+
+fn whole(schema: &TableSchema, rows: &RecordBatch) -> Result<Columns> {
+    Ok(Columns { ids: schema.columns().into(), arrays: schema.conform_rows(rows)?.into_parts().1 })
+}
+
+/// The columns that `rows` have, which must include those `required`.
+fn some_columns(schema: &TableSchema, rows: &RecordBatch, required: &[FieldId]) -> Result<Columns> {
+    let given =
+        rows.schema_ref().fields().iter().map(|field| schema.column(field.name())).collect::<Result<Vec<_>>>()?;
+    let is_wanted = |column: &FieldId| given.contains(column) || required.contains(column);
+    whole(&schema.only(&Vec::from_iter(schema.columns().iter().copied().filter(is_wanted))), rows)
+}
+
+fn check_sequence(schema: &TableSchema, sequence: Option<FieldId>, rows: &Columns) -> Result<()> {
+    let Some((column, values)) = sequence.and_then(|column| Some((column, rows.get(column)?))) else { return Ok(()) };
+    let Some(row) = values.nulls().and_then(|nulls| nulls.iter().position(|is_valid| !is_valid)) else { return Ok(()) };
+    Err(Error::Invalid(format!("column '{}', row {row}: a sequence cannot be null", schema.field(column).name())))
+}
+
+/// From a function that gives some columns in any types to one that gives whole rows that fit the table.
+fn checked(schema: &Arc<TableSchema>, sequence: Option<FieldId>, rewrite: Rewrite) -> Rewrite {
+    let schema = schema.clone();
+    Arc::new(move |rows: &RecordBatch| {
+        let changed = some_columns(&schema, &rewrite(rows)?, &[])?;
+        if let Some(&column) = schema.key().iter().find(|column| changed.ids.contains(column)) {
+            return Err(Error::Invalid(format!(
+                "column '{}' is in the key, and cannot change",
+                schema.field(column).name()
+            )));
+        }
+        check_sequence(&schema, sequence, &changed)?;
+        let columns =
+            schema.columns().iter().zip(rows.columns()).map(|(&id, old)| changed.get(id).unwrap_or(old).clone());
+        Ok(RecordBatch::try_new(rows.schema(), columns.collect())?)
+    })
+}
