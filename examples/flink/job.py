@@ -51,8 +51,9 @@ class WriteToPennon(KeyedProcessFunction):
         elif count == BATCH_EVENTS:
             self._write()
 
-    def on_timer(self, timestamp: int, ctx: KeyedProcessFunction.OnTimerContext) -> None:
+    def on_timer(self, timestamp: int, ctx: KeyedProcessFunction.OnTimerContext) -> list[None]:
         self._write()
+        return []  # PyFlink wants the timer's output, even if there is none.
 
     def _write(self) -> None:
         events = sorted(map(json.loads, self._waiting.get()), key=lambda event: event["lsn"])
