@@ -156,7 +156,8 @@ class _Calls(CatalogCalls, Generic[_Table]):
         With `wait`, a node that is unavailable is tried again, as it is for a write.
         """
         request = _adoption(name, key, shards, sequence, repeated_keys)
-        return self._table(self._connection, await self._connection.call("OpenTable", request, timeout))
+        send = self._connection.insist if wait else self._connection.call
+        return self._table(self._connection, await send("OpenTable", request, timeout))
 
     @operation
     async def register_table(
