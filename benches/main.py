@@ -8,6 +8,7 @@ import traceback
 from pathlib import Path
 
 import suite_cli
+import suite_pipelines
 import suite_python
 import suite_queries
 import suite_scale
@@ -22,6 +23,7 @@ SUITES = {
     "scale": suite_scale.PARTS,
     "queries": suite_queries.PARTS,
     "cli": suite_cli.PARTS,
+    "pipelines": suite_pipelines.PARTS,
     "python": suite_python.PARTS,
     "soak": suite_soak.PARTS,
     "spark": suite_spark.PARTS,

@@ -27,10 +27,10 @@ def running(setup: Setup, *arguments: str, store: Store | None = None) -> Iterat
         node.kill()
 
 
-def create(node: Node, workload: Workload) -> pennon.Table:
+def create(node: Node, workload: Workload, **options) -> pennon.Table:
     schema = workload.writes.schema
     indexes = {"vector": pennon.Vector(workload.metric)} | {c: INDEXES[c] for c in schema.names if c in INDEXES}
-    return node.db.create_table("docs", schema, key="id", indexes=indexes)
+    return node.db.create_table("docs", schema, key="id", indexes=indexes, **options)
 
 
 def shard_total(table: pennon.Table, figure: str) -> int:

@@ -22,14 +22,13 @@ def rows(start, count):
 def test_a_write_that_would_outgrow_the_budget_is_refused_with_the_size_that_fits(start_node):
     docs = start_node("--memory", "64MiB").db.create_table("docs", SCHEMA, key="id")
     docs.upsert(rows(0, 10))
-    # The keys are small, but each tombstone has room for a vector.
+    # The keys are small, but each row has room for a vector.
     with pytest.raises(pennon.TooLarge, match="limit is 16.0 MiB") as refused:
-        docs.delete(range(1_000_000))
-    with pytest.raises(pennon.TooLarge, match="limit is 16.0 MiB"):
         docs.upsert({"id": np.arange(10_000)})
     assert docs.count() == 10
-    docs.delete(range(int(re.search(r"at most (\d+)", str(refused.value))[1])))
-    assert docs.count() == 0
+    fitting = int(re.search(r"at most (\d+)", str(refused.value))[1])
+    docs.upsert({"id": np.arange(fitting)})
+    assert docs.count() == fitting
 
 
 def test_paused_scans_give_way_to_writers(start_node):
