@@ -159,6 +159,7 @@ pub(super) fn table_info(table: &Table) -> Result<proto::TableInfo> {
         shard_by: table.shard_column().map(name).unwrap_or_default(),
         sequence: streams.sequence.map(name).unwrap_or_default(),
         settings: Some(settings),
+        is_new: false,
     })
 }
 
