@@ -56,7 +56,9 @@ def measure_pennon(setup: Setup) -> Figures:
         figures = {"tenths": tenths.round().tolist(), "settle_seconds": seconds(table.compact)}
         # Besides files, this counts only the few bytes of each acknowledgement.
         figures["written"] = ours.process_figure(node, "io", "wchar") / workload.writes.nbytes
-        figures["as maintained"] = ours.reads(table, workload, trial, EFFORTS)
+        figures["right after the stream"] = ours.reads(table, workload, trial, EFFORTS)
+        ours.wait_until_idle(node)
+        figures["once maintenance is idle"] = ours.reads(table, workload, trial, EFFORTS)
         figures["optimize_seconds"] = seconds(lambda: table.optimize(older_than=0))
         figures["store_mib"] = folder_bytes(folder) / MIB
         figures["after `optimize`"] = ours.reads(table, workload, trial, EFFORTS)
@@ -88,7 +90,7 @@ def ingest(run: Run) -> Iterator[Result]:
 
 def table(run: Run) -> Iterator[Result]:
     figures, stock = run.pennon(measure_pennon), run.peer(measure_stock)
-    for state in ["as maintained", "after `optimize`"]:
+    for state in ["right after the stream", "once maintenance is idle", "after `optimize`"]:
         reads = figures[state]
         recalls = (
             f"recall@10 {reads['recall']:.3f}, `ef` {reads['effort'] or 'default'}; peer's {show(stock['recall'])}"

@@ -1,6 +1,5 @@
 //! One search through any number of sketches: their cells, nearest first, until many in a row add nothing.
 
-use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::lookup::{LANES, Tables};
@@ -57,13 +56,22 @@ struct Aim {
     length: f64,
 }
 
+/// A cell of one of a wave's sketches.
+#[derive(Clone, Copy)]
+struct Cell {
+    /// Of its centroid.
+    rank: Rank,
+    sketch: u32,
+    number: u32,
+}
+
 /// The sketches that are being swept.
 pub struct Wave<'w, 'a> {
     sweep: &'w mut Sweep<'a>,
     sketches: &'w [Sketched<'w>],
     aims: Vec<Option<Aim>>,
-    /// Each cell's rank, sketch and number.
-    cells: BinaryHeap<Reverse<(Rank, u32, u32)>>,
+    /// The farthest first.
+    cells: Vec<Cell>,
     /// The sweep's, when the wave began.
     last_gain: usize,
 }
@@ -74,14 +82,19 @@ impl Wave<'_, '_> {
         let sweep = &mut *self.sweep;
         for _ in 0..STEP_CELLS {
             // A cell that is nearer than one of an earlier wave would have been scanned before it.
-            let is_due = |next: &Reverse<(Rank, _, _)>| !sweep.is_spent() || next.0.0 < sweep.horizon;
-            let Some(Reverse((rank, at, cell))) = self.cells.pop().filter(is_due) else { return false };
-            sweep.horizon = sweep.horizon.max(rank);
-            let blocks =
-                |&Reverse((_, at, cell)): &Reverse<(_, u32, _)>| self.sketches[at as usize].sketch.cell(cell).1;
-            let (part, next) = (&self.sketches[at as usize], self.cells.peek().map(blocks).unwrap_or_default());
-            let aim = self.aims[at as usize].get_or_insert_with(|| sweep.aim(part.sketch));
-            sweep.scan(part, aim, (cell, rank.score()), next);
+            let is_due = |cell: &Cell| !sweep.is_spent() || cell.rank < sweep.horizon;
+            let Some(cell) = self.cells.pop().filter(is_due) else { return false };
+            sweep.horizon = sweep.horizon.max(cell.rank);
+            let mut coming =
+                self.cells.iter().rev().map(|cell| (self.sketches[cell.sketch as usize].sketch, cell.number));
+            let next = coming.next().map(|(sketch, number)| sketch.cell(number).1).unwrap_or_default();
+            if let Some((sketch, number)) = coming.next() {
+                prefetch(&sketch.starts[number as usize]);
+                prefetch(sketch.centroids.get(number).header);
+            }
+            let part = &self.sketches[cell.sketch as usize];
+            let aim = self.aims[cell.sketch as usize].get_or_insert_with(|| sweep.aim(part.sketch));
+            sweep.scan(part, aim, (cell.number, cell.rank.score()), next);
         }
         true
     }
@@ -119,14 +132,15 @@ impl<'a> Sweep<'a> {
     /// Ranks the cells of some more sketches.
     pub fn wave<'w>(&'w mut self, sketches: &'w [Sketched<'w>]) -> Wave<'w, 'a> {
         let (mut cells, mut centroids, mut ranks) = (Vec::new(), Vec::new(), Vec::new());
-        for (at, part) in (0..).zip(sketches) {
+        for (sketch, part) in (0..).zip(sketches) {
             centroids.clear();
             centroids.extend(part.sketch.centroids.iter());
             self.probe.rank_all(&centroids, &mut ranks);
-            cells.extend((0..).zip(&ranks).map(|(cell, &rank)| Reverse((rank, at, cell))));
+            cells.extend((0..).zip(&ranks).map(|(number, &rank)| Cell { rank, sketch, number }));
         }
+        cells.sort_unstable_by_key(|cell| !cell.rank.0);
         let aims = sketches.iter().map(|_| None).collect();
-        Wave { last_gain: self.last_gain, sweep: self, sketches, aims, cells: cells.into() }
+        Wave { last_gain: self.last_gain, sweep: self, sketches, aims, cells }
     }
 
     /// The candidates, the most promising first, and the score under which no row met is missing from them.
