@@ -16,6 +16,7 @@ TARGET = 10_000
 
 
 def measure_streaming(setup: Setup) -> Figures:
+    import pennon.spark
     import spark_session
 
     stored, workload = workloads.blended(setup.passages, setup.scaled(TABLE_ROWS)), setup.standard()
@@ -26,13 +27,14 @@ def measure_streaming(setup: Setup) -> Figures:
             pq.write_table(rows.slice(start, FILE_ROWS), source / f"{name}-{start:09}", use_dictionary=False)
 
     with ours.running(setup) as node, spark_session.start(setup.new_folder()) as spark:
+        pennon.spark.register(spark, node.address)
         table = ours.create(node, stored)
         table.upsert_stream(stored.batches())
         # A stream runs for days, so Java's and Python's start-up is left out.
         arrives(workload.unseen.add_column(0, "id", pa.array(map(str, range(len(workload.unseen))))), "warm-up")
         files = spark.readStream.schema(spark.read.parquet(str(source)).schema)
         stream = files.option("maxFilesPerTrigger", FILES_AT_ONCE).parquet(str(source))
-        job = stream.writeStream.format("pennon").options(server=node.address, checkpointLocation=setup.new_folder())
+        job = stream.writeStream.format("pennon").options(checkpointLocation=setup.new_folder())
         job.trigger(availableNow=True).start("docs").awaitTermination()
         table.compact()
         ours.wait_until_idle(node)

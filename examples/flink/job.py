@@ -5,7 +5,6 @@ replays some. The table's sequence column makes an older event lose, and `skip_u
 """
 
 import argparse
-import contextlib
 import json
 import sys
 from pathlib import Path
@@ -76,8 +75,10 @@ def main() -> None:
     parser.add_argument("--timeout", type=float, default=120, help="seconds until a write fails and the job restarts")
     arguments = parser.parse_args()
 
-    with pennon.connect(arguments.server) as db, contextlib.suppress(pennon.AlreadyExists):
-        db.create_table(arguments.table, SCHEMA, key="id", sequence="lsn", indexes={"text": pennon.Text()})
+    with pennon.connect(arguments.server) as db:
+        db.create_table(
+            arguments.table, SCHEMA, key="id", sequence="lsn", indexes={"text": pennon.Text()}, mode="exist_ok"
+        )
 
     settings = Configuration()
     settings.set_string("python.executable", sys.executable)

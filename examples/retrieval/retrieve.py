@@ -67,11 +67,8 @@ def index_file(table: pennon.Table, path: Path, stored_hash: str | None) -> str:
 
 
 def index(db: pennon.Database, name: str, folder: Path) -> int:
-    try:
-        indexes = {"vector": pennon.Vector("cosine"), "text": pennon.Text(), "source": pennon.BTree()}
-        table = db.create_table(name, SCHEMA, key=["source", "chunk"], indexes=indexes)
-    except pennon.AlreadyExists:
-        table = db.open_table(name)
+    indexes = {"vector": pennon.Vector("cosine"), "text": pennon.Text(), "source": pennon.BTree()}
+    table = db.create_table(name, SCHEMA, key=["source", "chunk"], indexes=indexes, mode="exist_ok")
     stored = {row["source"]: row["file_hash"] for row in table.scan("chunk = 0", ["source", "file_hash"]).to_pylist()}
     files = sorted(path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file())
     counts = Counter(index_file(table, path, stored.pop(str(path), None)) for path in files)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pyspark.sql import SparkSession
 
-import pennon.spark
+import pennon.spark  # Before any connection is made, so that Java can be started beside one.
 
 
 def start(scratch: Path, **settings: str) -> SparkSession:
@@ -21,6 +21,4 @@ def start(scratch: Path, **settings: str) -> SparkSession:
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
     }
-    session = SparkSession.builder.master("local[2,3]").config(map=own | settings).getOrCreate()
-    pennon.spark.register(session)
-    return session
+    return SparkSession.builder.master("local[2,3]").config(map=own | settings).getOrCreate()

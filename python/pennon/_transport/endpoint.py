@@ -29,7 +29,7 @@ _OPTIONS = [
 
 
 class Endpoint:
-    """The arguments of `connect`, checked, with the environment's defaults."""
+    """The arguments of `connect`, checked, with the environment's defaults. It can be pickled."""
 
     def __init__(self, address: str | None, api_key: str | None, tls: Tls) -> None:
         self.address = os.environ.get("PENNON_SERVER", "127.0.0.1:7433") if address is None else address
@@ -38,7 +38,7 @@ class Endpoint:
             # Whatever precedes an @ is likely to be a secret.
             raise InvalidInput(f"a node's address is HOST:PORT, not {self.address.rpartition('@')[2]!r}")
         scheme, self._target = parts.groups()
-        self._credentials = _credentials(tls, scheme)
+        self._secure, self._authorities = _security(tls, scheme)
 
         key = os.environ.get("PENNON_API_KEY") if api_key is None else api_key
         # gRPC's own complaint about a header would quote it.
@@ -49,20 +49,21 @@ class Endpoint:
     def channel(self, api: Any, *options: tuple[str, int]) -> Any:
         """A channel from `grpc` or `grpc.aio`."""
         settings = [*_OPTIONS, *options, ("grpc.enable_http_proxy", int(not _LOOPBACK.fullmatch(self._target)))]
-        if self._credentials is None:
+        if not self._secure:
             return api.insecure_channel(self._target, settings)
-        return api.secure_channel(self._target, self._credentials, settings)
+        return api.secure_channel(self._target, grpc.ssl_channel_credentials(self._authorities), settings)
 
 
-def _credentials(tls: Tls, scheme: str | None) -> grpc.ChannelCredentials | None:
+def _security(tls: Tls, scheme: str | None) -> tuple[bool, bytes | None]:
+    """Whether to use TLS, and whom to trust if not gRPC's own authorities."""
     if tls is not None and scheme is not None and (tls is False) != (scheme == "http"):
         raise InvalidInput(f"tls={tls!r} contradicts an address that starts with {scheme}://")
     if tls is False or scheme == "http":
-        return None
+        return False, None
     authorities = os.environ.get("PENNON_TLS_CA") or None if tls is None or tls is True else tls
     if authorities is None:
-        return grpc.ssl_channel_credentials() if tls or scheme == "https" else None
+        return bool(tls) or scheme == "https", None
     try:
-        return grpc.ssl_channel_credentials(Path(authorities).read_bytes())
+        return True, Path(authorities).read_bytes()
     except OSError as error:
         raise InvalidInput(f"cannot read the certificate authorities: {error}") from None

@@ -7,6 +7,7 @@ from pyspark.sql.datasource import DataSource, DataSourceReader, DataSourceStrea
 from pyspark.sql.types import StructType
 
 from .._errors import InvalidInput
+from .._transport import Endpoint, Tls
 from ._feed import FeedReader
 from ._options import Options
 from ._read import ScanReader, SearchReader
@@ -19,18 +20,26 @@ __all__ = ["register"]
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 
-def register(spark: SparkSession) -> None:
-    """Makes `format("pennon")` known to a session."""
-    spark.dataSource.register(_Source)
+def register(spark: SparkSession, address: str | None = None, *, api_key: str | None = None, tls: Tls = None) -> None:
+    """Makes `format("pennon")` known to a session. The other arguments are as for `pennon.connect`."""
+    # Spark plans and runs jobs in other processes, which need not have this one's environment.
+    endpoint = Endpoint(address, api_key, tls)
+
+    class Source(_Source):
+        default = endpoint
+
+    spark.dataSource.register(Source)
 
 
 class _Source(DataSource):
+    default: Endpoint
+
     @classmethod
     def name(cls) -> str:
         return "pennon"
 
     def _reader(self, schema: StructType | None) -> FeedReader | ScanReader | SearchReader:
-        options = Options(self.options)
+        options = Options(self.options, self.default)
         if "changes" in self.options:
             return FeedReader(options, schema)
         if "text" in self.options or "vector" in self.options:
@@ -51,7 +60,7 @@ class _Source(DataSource):
         return reader
 
     def writer(self, schema: StructType, overwrite: bool) -> BatchWriter:
-        return BatchWriter(Options(self.options), overwrite)
+        return BatchWriter(Options(self.options, self.default), overwrite)
 
     def streamWriter(self, schema: StructType, overwrite: bool) -> StreamWriter:
-        return StreamWriter(Options(self.options), overwrite)
+        return StreamWriter(Options(self.options, self.default), overwrite)

@@ -28,7 +28,7 @@ class FeedReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         self.shape = Shape(schema, self._schema)
 
     def _schema(self) -> pa.Schema:
-        with self._target.opened() as table, closing(table.changes(**self._wanted)) as changes:
+        with self._target.opened(wait=False) as table, closing(table.changes(**self._wanted)) as changes:
             return next(changes).rows.schema
 
     def initialOffset(self) -> _Offset:

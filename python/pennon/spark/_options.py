@@ -1,16 +1,14 @@
 """Reads a job's options, which are all text, and finds its table."""
 
 import json
-import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._database import connect
+from .._database import Database
 from .._errors import InvalidInput
 from .._table import Table
-from .._transport import Endpoint
+from .._transport import BlockingConnection, Endpoint
 
 _SPARKS_OWN = {"checkpointlocation", "queryname", "paths"}
 
@@ -30,31 +28,31 @@ def _tls(text: str) -> bool | str:
     return flag(text) if text.lower() in ("true", "false") else text
 
 
-@dataclass(frozen=True)
-class Target:
-    """A table. Executors are handed this, so they need not have the driver's environment."""
-
+class Target(NamedTuple):
     table: str
-    address: str
-    tls: bool | str | None
-    api_key: str | None = field(repr=False)
+    endpoint: Endpoint
 
     @contextmanager
-    def opened(self) -> Iterator[Table]:
-        with connect(self.address, api_key=self.api_key, tls=self.tls) as db:
-            yield db.open_table(self.table, wait=True)
+    def opened(self, *, wait: bool = True, timeout: float | None = None) -> Iterator[Table]:
+        """Without `wait`, a wrong address is reported at once, which suits a job that has not started yet."""
+        with Database(BlockingConnection(self.endpoint, resend=True)) as db:
+            yield db.open_table(self.table, wait=wait, timeout=timeout)
 
 
 class Options:
-    def __init__(self, given: Mapping[str, str]) -> None:
+    def __init__(self, given: Mapping[str, str], default: Endpoint) -> None:
         self._unread = {name.lower(): text for name, text in given.items() if name.lower() not in _SPARKS_OWN}
         self._known: list[str] = []
         # Spark hides an option from its plans and logs if its name has "token" in it, and would show "api_key".
         found = self.take(table=str, path=str, server=str, tls=_tls, token=str)
         if (table := found.get("table", found.get("path"))) is None:
             raise InvalidInput("name the table in the option table, or in load, save or start")
-        key, tls = found.get("token", os.environ.get("PENNON_API_KEY")), found.get("tls")
-        self.target = Target(table, Endpoint(found.get("server"), key, tls).address, tls, key)
+        if "server" in found:
+            self.target = Target(table, Endpoint(found["server"], found.get("token", ""), found.get("tls")))
+        elif "token" in found or "tls" in found:
+            raise InvalidInput("the options token and tls go with server")
+        else:
+            self.target = Target(table, default)
 
     def take(self, **parsers: Callable[[str], Any]) -> dict[str, Any]:
         """Those of these options that were given, parsed."""

@@ -6,7 +6,6 @@ a loaded DataFrame, so a filter that one query pushed down would silently drop r
 
 import json
 from collections.abc import Iterator
-from typing import Any
 
 import pyarrow as pa
 from pyspark.sql.datasource import DataSourceReader, InputPartition
@@ -27,7 +26,7 @@ class ScanReader(DataSourceReader):
         self._scan["columns"] = self.shape.schema.names
 
     def _schema(self) -> pa.Schema:
-        with self._target.opened() as table:
+        with self._target.opened(wait=False) as table:
             return table.scan(**self._scan, limit=0).schema
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
@@ -56,11 +55,14 @@ class SearchReader(DataSourceReader):
             all_words=flag,
         )
         options.finish()
-        self.shape = Shape(schema, lambda: self._found(limit=1).schema)
+        self.shape = Shape(schema, self._schema)
 
-    def _found(self, **overrides: Any) -> pa.Table:
-        with self._target.opened() as table:
-            return table.search(**self._search | overrides)
+    def _schema(self) -> pa.Schema:
+        first = self._search.copy()
+        first["limit"] = 1
+        with self._target.opened(wait=False) as table:
+            return table.search(**first).schema
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
-        return map(self.shape.fit, self._found().to_batches())
+        with self._target.opened() as table:
+            return map(self.shape.fit, table.search(**self._search).to_batches())

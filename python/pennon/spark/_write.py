@@ -38,7 +38,7 @@ class _Sink:
         options.finish()
 
     def _send(self, batches: Iterator[pa.RecordBatch], round: tuple[str, int]) -> WriterCommitMessage:
-        with self._target.opened() as table:
+        with self._target.opened(timeout=self._timeout) as table:
             if not table.key:
                 raise InvalidInput(f"the table '{table.name}' has no key, so a retried task could repeat rows in it")
             table.write_stream((self._change(table, batch) for batch in batches), round=round, timeout=self._timeout)
@@ -58,6 +58,8 @@ class BatchWriter(_Sink, DataSourceArrowWriter):
         # Spark makes the writer once for a job, on the driver, and gives each attempt a copy.
         self._round = (named["round"], named["round_number"]) if named else (f"spark-{uuid.uuid4()}", 0)
         super().__init__(options, overwrite)
+        with self._target.opened(wait=False):
+            pass
 
     def write(self, iterator: Iterator[pa.RecordBatch]) -> WriterCommitMessage:
         return self._send(iterator, self._round)
