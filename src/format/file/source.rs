@@ -132,6 +132,18 @@ impl Source {
         })
     }
 
+    /// Has the system fetch ranges of a local file from the disk side by side, ahead of their reads.
+    pub fn expect(&self, ranges: impl Iterator<Item = Range<u64>>) {
+        let Some((file, _)) = self.open.get() else { return };
+        for (blocks, size) in
+            ranges.filter_map(|range| self.blocks(range.clone()).ok().map(|found| found.unwrap_or((range, 0))))
+        {
+            let is_missing = |&page: &u64| size > 0 && self.store.cache().get::<Sums>(&self.path, page).is_none();
+            self.pages(&blocks).filter(is_missing).for_each(|page| will_need(file, self.sums_range(page, size)));
+            will_need(file, blocks);
+        }
+    }
+
     pub async fn read(&self, range: Range<u64>) -> Result<Bytes> {
         let len = range.end - range.start;
         if len == 0 {
@@ -262,3 +274,13 @@ impl Source {
         if bytes.len() as u64 == len { Ok(bytes) } else { Err(Error::damaged(&self.path, "it is cut short")) }
     }
 }
+
+#[cfg(target_os = "linux")]
+fn will_need(file: &File, range: Range<u64>) {
+    let (descriptor, len) = (std::os::fd::AsRawFd::as_raw_fd(file), range.end - range.start);
+    // SAFETY: the call takes no pointer, and is only a hint.
+    unsafe { libc::posix_fadvise(descriptor, range.start as i64, len as i64, libc::POSIX_FADV_WILLNEED) };
+}
+
+#[cfg(not(target_os = "linux"))]
+fn will_need(_: &File, _: Range<u64>) {}

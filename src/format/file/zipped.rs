@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayData, ArrayRef, FixedSizeListArray, GenericByteArray, NullBufferBuilder, make_array};
 use arrow::buffer::{Buffer, MutableBuffer, NullBuffer, OffsetBuffer};
@@ -26,6 +27,8 @@ use crate::error::{Error, Result};
 
 /// Strings are read one by one if they are this few, or if they lie this far apart.
 const FEW_STRINGS: usize = 32;
+/// A read that takes longer than this has waited for the disk, and so most likely will the next ones.
+const DISK_READ: Duration = Duration::from_micros(40);
 
 struct Page {
     rows: Range<u32>,
@@ -85,15 +88,19 @@ impl Zipped {
     ) -> Result<Option<ArrayRef>> {
         let mut values = MutableBuffer::from_len_zeroed(rows.len() * width);
         let mut nulls = NullBufferBuilder::new(rows.len());
-        let mut stored = Vec::new();
+        let (mut stored, mut last_read) = (Vec::new(), Some(Instant::now()));
         while let Some(&first) = rows.get(nulls.len()) {
+            if last_read.take_if(|time| std::mem::replace(time, Instant::now()).elapsed() > DISK_READ).is_some() {
+                let runs = rows[nulls.len()..].chunk_by(|a, b| a + 1 == *b);
+                source.expect(runs.filter_map(|run| Some(self.page(run[0])?.fixed_bytes(run[0], run.len()))));
+            }
             let Some(page @ Page { values: Values::Fixed { bitmap_bytes }, .. }) = self.page(first) else {
                 return Ok(None);
             };
             let run =
                 rows[nulls.len()..].iter().zip(first..page.rows.end).take_while(|(row, next)| *row == next).count();
             let (before, out) = (page.mark_bytes + bitmap_bytes, &mut values[nulls.len() * width..][..run * width]);
-            let position = page.bytes.start + u64::from(first - page.rows.start) * (before + width) as u64;
+            let position = page.fixed_bytes(first, run).start;
             if before == 0 {
                 source.read_at(position, out)?;
                 nulls.append_n_non_nulls(run);
@@ -177,6 +184,13 @@ impl Page {
             Details::BitsPerOffset(_) => return None,
         };
         Some(Self { rows, bytes: position..position + bytes, mark_bytes, values })
+    }
+
+    /// Where some rows lie, if the values are of one width.
+    fn fixed_bytes(&self, first: u32, count: usize) -> Range<u64> {
+        let each = (self.bytes.end - self.bytes.start) / self.rows.len() as u64;
+        let start = self.bytes.start + u64::from(first - self.rows.start) * each;
+        start..start + count as u64 * each
     }
 
     fn is_null(&self, row: &[u8]) -> bool {

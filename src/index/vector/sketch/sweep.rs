@@ -17,8 +17,9 @@ const SIGN_NOISE: f64 = 0.363;
 const BELOW: f64 = 2.1;
 const ABOVE: f64 = 1.5;
 /// A sweep ends after this many rows in a row have added nothing, times the square root of all its rows.
-const PATIENCE: f64 = 90.0;
+const PATIENCE: f64 = 100.0;
 const STEP_CELLS: usize = 128;
+const SORTED_AT_ONCE: usize = 8 * STEP_CELLS;
 /// How many blocks before its turn a block is asked for.
 const AHEAD: usize = 3;
 /// The most candidates kept, for each place in a shortlist of the same effort.
@@ -70,8 +71,9 @@ pub struct Wave<'w, 'a> {
     sweep: &'w mut Sweep<'a>,
     sketches: &'w [Sketched<'w>],
     aims: Vec<Option<Aim>>,
-    /// The farthest first.
+    /// The farthest first, apart from the first `unsorted`, which most searches never come to.
     cells: Vec<Cell>,
+    unsorted: usize,
     /// The sweep's, when the wave began.
     last_gain: usize,
 }
@@ -79,6 +81,11 @@ pub struct Wave<'w, 'a> {
 impl Wave<'_, '_> {
     /// Scans a few more cells, and returns whether any that are worth it remain.
     pub fn step(&mut self) -> bool {
+        if self.unsorted > 0 && self.cells.len() < self.unsorted + 2 * STEP_CELLS {
+            let (cells, first) = (&mut self.cells[..self.unsorted], self.unsorted.saturating_sub(SORTED_AT_ONCE));
+            cells.select_nth_unstable_by_key(first, |cell| !cell.rank.0).2.sort_unstable_by_key(|cell| !cell.rank.0);
+            self.unsorted = first;
+        }
         let sweep = &mut *self.sweep;
         for _ in 0..STEP_CELLS {
             // A cell that is nearer than one of an earlier wave would have been scanned before it.
@@ -138,9 +145,8 @@ impl<'a> Sweep<'a> {
             self.probe.rank_all(&centroids, &mut ranks);
             cells.extend((0..).zip(&ranks).map(|(number, &rank)| Cell { rank, sketch, number }));
         }
-        cells.sort_unstable_by_key(|cell| !cell.rank.0);
         let aims = sketches.iter().map(|_| None).collect();
-        Wave { last_gain: self.last_gain, sweep: self, sketches, aims, cells }
+        Wave { last_gain: self.last_gain, sweep: self, sketches, aims, unsorted: cells.len(), cells }
     }
 
     /// The candidates, the most promising first, and the score under which no row met is missing from them.
