@@ -78,9 +78,9 @@ impl Applier {
                 Durable::Entry { position, entry, writes } => {
                     self = self.apply(position, entry).await?;
                     self.freeze_if_full()?;
-                    self.answer(writes);
+                    answer(&self.state, writes).await;
                 }
-                Durable::Answer(writes) => self.answer(writes),
+                Durable::Answer(writes) => answer(&self.state, writes).await,
                 Durable::InTurn(InTurn::Freeze { only, reply }) => {
                     if self.since.is_some() && only.is_none_or(|only| only == self.number) {
                         self.freeze()?;
@@ -91,11 +91,6 @@ impl Applier {
             }
         }
         Ok(())
-    }
-
-    fn answer(&self, writes: Vec<Decided>) {
-        writes.into_iter().for_each(|write| write.answer(&self.state, Ok(())));
-        self.state.progressed.notify_waiters();
     }
 
     async fn apply(mut self, position: u64, entry: Entry) -> Result<Self> {
@@ -155,6 +150,13 @@ impl Applier {
             since,
         }
     }
+}
+
+async fn answer(state: &State, writes: Vec<Decided>) {
+    writes.into_iter().for_each(|write| write.answer(state, Ok(())));
+    // The replies go out first. The threads that link and mask would compete with them for the cores.
+    tokio::task::yield_now().await;
+    state.progressed.notify_waiters();
 }
 
 fn new_memtable(state: &State, number: u64) -> Result<Memtable> {

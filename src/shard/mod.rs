@@ -134,8 +134,9 @@ impl Shard {
         if self.state.bucket.is_some_and(|bucket| bucket.number as usize != part.bucket) {
             return Err(Error::Invalid(format!("shard {} was sent keys of another shard", self.id())));
         }
+        let ahead = sequencer::read_ahead(&self.state, &part, &plan);
         let (waiter, ack) = Waiter::new(&self.state, part.weight(), sequence);
-        self.send(Request::Write(part, plan, waiter))?;
+        self.send(Request::Write(part, plan, waiter, ahead))?;
         Ok(ack)
     }
 

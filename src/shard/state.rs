@@ -21,6 +21,7 @@ use super::garbage::Kept;
 use super::layers::{Generation, Layers};
 use super::lease::Lease;
 use super::manifests::Manifests;
+use super::sequencer::ReadAhead;
 use super::settings::Settings;
 use super::write::Columns;
 use super::{ShardSet, notes};
@@ -64,6 +65,7 @@ pub(super) struct State {
     pub followers: Arc<()>,
     pub flushes: Mutex<Flushes>,
     pub garbage: Kept,
+    pub read_ahead: ReadAhead,
 
     /// Rows were published or linked, or the shard was reshaped.
     pub progressed: Notify,
@@ -116,6 +118,7 @@ impl State {
             set: OnceLock::new(),
             flushes: Mutex::default(),
             garbage: Kept::default(),
+            read_ahead: ReadAhead::default(),
             progressed: Notify::new(),
             reshaped: Notify::new(),
             failure: OnceLock::new(),

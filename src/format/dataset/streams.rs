@@ -72,7 +72,9 @@ impl Streams {
             return Err(Error::Invalid(format!("column '{}' is the table's sequence, and must stay", field.name)));
         }
         self.restores += u64::from(edit.restored.is_some());
-        if edit.restored.is_some() || !edit.filled.is_empty() {
+        let has_other_rows = edit.added.len() + edit.updated.len() + edit.removed.len() > 0;
+        let is_upkeep = !edit.merged.is_empty() || edit.is_rewrite || edit.schema.is_some();
+        if edit.restored.is_some() || !edit.filled.is_empty() || has_other_rows && !is_upkeep {
             self.break_feed();
         }
         if let Some(feed) = &mut self.feed {

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, new_null_array};
 use arrow::compute::interleave;
-use futures::TryStreamExt;
-use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::error::Result;
 use crate::format::dataset::Streams;
@@ -22,6 +21,7 @@ use crate::shard::write::Columns;
 
 /// A segment keeps what it decodes for this many rows, where it would not for a large read.
 const ROWS_PER_TAKE: usize = 256;
+const PARALLEL_TAKES: usize = 8;
 
 pub(super) struct Known {
     pub state: Arc<State>,
@@ -152,7 +152,7 @@ impl Stored<'_> {
         }
         let segments = &self.known.segments;
         let taken = Vec::from_iter(takes.iter().map(|(segment, rows)| segments[*segment].take(rows, columns)));
-        let taken = try_join_all(taken).await?;
+        let taken: Vec<_> = stream::iter(taken).buffered(PARALLEL_TAKES).try_collect().await?;
         let sources = Vec::from_iter(sources.into_iter().map(|source| source.unwrap_or((taken.len(), 0))));
         let gather = |(at, &column): (usize, &FieldId)| {
             let data_type = self.known.schema().field(column).data_type();

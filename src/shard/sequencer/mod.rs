@@ -4,6 +4,7 @@
 //! decided while earlier ones are being logged, and is answered after them: a row that made it a
 //! duplicate, or made it skip, is durable by then.
 
+mod ahead;
 mod decide;
 mod judge;
 mod known;
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 
+pub(super) use self::ahead::{ReadAhead, read_ahead};
 use self::decide::Decision;
 use self::known::Known;
 pub(super) use self::marks::last_applied;
@@ -25,14 +27,15 @@ pub use self::ranks::ranks;
 use self::waiting::Waiting;
 use super::commit::{Command, Decided, InTurn};
 use super::state::State;
-use super::write::{Part, Plan, Waiter};
+use super::write::{Columns, Part, Plan, Waiter};
 use crate::error::{Error, Result};
 
 /// An idle sequencer lets go of its copies of applied rows after this long.
 const IDLE: Duration = Duration::from_millis(100);
 
 pub(super) enum Request {
-    Write(Part, Arc<Plan>, Waiter),
+    /// The last is from `read_ahead`.
+    Write(Part, Arc<Plan>, Waiter, Option<Arc<Columns>>),
     InTurn(InTurn),
     /// Replies once every earlier write is answered, and takes no more.
     Drain(oneshot::Sender<Result<()>>),
@@ -63,7 +66,7 @@ pub(super) async fn run(
         };
         this.doomed = this.doomed.take().and_then(|(left, error)| Some((left.checked_sub(1)?, error)));
         match request {
-            Request::Write(part, plan, waiter) => match this.decide(part, &plan, &waiter, queue.len()).await {
+            Request::Write(part, plan, waiter, _ahead) => match this.decide(part, &plan, &waiter, queue.len()).await {
                 Ok(decision) => this.log(decision, plan, waiter)?,
                 Err(error) => waiter.answer(&this.state, Err(error)),
             },

@@ -65,8 +65,7 @@ impl Waiting {
 
     /// Newest first. What they lack is in any snapshot of the layers that is taken afterwards.
     pub fn rows(&mut self, state: &State) -> Result<Vec<Arc<dyn Segment>>> {
-        let unindexed = || Arc::new(TableSchema::new(state.schema.lance().as_ref().clone(), Vec::new()));
-        let schema = self.schema.get_or_insert_with(unindexed);
+        let schema = self.schema.get_or_insert_with(|| Arc::new(state.schema.only(state.schema.columns())));
         for at in (0..self.windows.len()).rev() {
             for write in std::mem::take(&mut self.windows[at].unread) {
                 let Some(write) = write.upgrade() else {
