@@ -18,3 +18,5 @@ mod model;
 mod recovery;
 
 mod simulation;
+
+mod streams;

@@ -2,6 +2,7 @@
 
 mod docs;
 mod faults;
+pub mod feed;
 pub mod model;
 pub mod oracle;
 mod reads;
@@ -28,6 +29,7 @@ pub use self::reads::{Snapshot, get, read_with_stock_lance};
 /// Parts of paths, for fault rules and listings.
 pub const WAL: &str = "/wal/";
 pub const SHARD_MANIFEST: &str = "/manifest/";
+pub const NOTES: &str = "/notes/";
 pub const GENERATION: &str = "_gen_";
 
 /// A store, and the settings of the nodes that start on it. Nothing runs in the background unless they say so.
