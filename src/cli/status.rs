@@ -34,8 +34,18 @@ impl Status {
         if node.tables.is_empty() {
             return Ok(parts.remove(0) + "\nno tables");
         }
-        let names =
-            ["table", "live rows", "shards", "in memtables", "in generations", "in base table", "fragments", "version"];
+        let names = [
+            "table",
+            "live rows",
+            "shards",
+            "in memtables",
+            "in generations",
+            "in base table",
+            "fragments",
+            "version",
+            "rows/s",
+            "merge lag",
+        ];
         parts.push(grid(names, node.tables.iter().map(table_row))?);
         if self.table.is_some() {
             let names = [
@@ -59,7 +69,7 @@ impl Status {
     }
 }
 
-fn table_row(table: &TableStatus) -> [String; 8] {
+fn table_row(table: &TableStatus) -> [String; 10] {
     let sum = |of: fn(&ShardStatus) -> u64| grouped(table.shards.iter().map(of).sum());
     [
         table.table.clone(),
@@ -70,6 +80,8 @@ fn table_row(table: &TableStatus) -> [String; 8] {
         grouped(table.base_rows),
         grouped(table.base_fragments),
         table.base_version.to_string(),
+        grouped(table.ingest_rows_per_second.round() as u64),
+        format!("{:.0} s", table.merge_lag_seconds),
     ]
 }
 

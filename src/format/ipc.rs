@@ -35,8 +35,21 @@ pub struct Stream {
 }
 
 pub fn read(bytes: Bytes, limits: Limits) -> Result<Stream> {
-    let reader = Reader { rest: Buffer::from(bytes), limits, bytes: 0, rows: 0 };
+    let reader = Reader::new(bytes, limits)?;
     catch_unwind(AssertUnwindSafe(|| reader.read())).unwrap_or_else(|_| Err(malformed("its parts do not agree")))
+}
+
+/// What the buffers of a stream come to once decompressed, found without decoding any.
+pub fn decoded_bytes(bytes: Bytes, limits: Limits) -> Result<usize> {
+    let mut reader = Reader::new(bytes, limits)?;
+    while let Some(header) = reader.header()? {
+        let message = ipc::root_as_message(&header).map_err(malformed)?;
+        let body = reader.take(message.bodyLength())?;
+        if let Some(batch) = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data()) {
+            reader.check(batch, &body)?;
+        }
+    }
+    Ok(reader.bytes)
 }
 
 fn malformed(reason: impl std::fmt::Display) -> Error {
@@ -51,10 +64,14 @@ struct Reader {
 }
 
 impl Reader {
-    fn read(mut self) -> Result<Stream> {
-        if self.rest.starts_with(b"ARROW1") {
+    fn new(bytes: Bytes, limits: Limits) -> Result<Self> {
+        if bytes.starts_with(b"ARROW1") {
             return Err(malformed("it is in Arrow's file format"));
         }
+        Ok(Self { rest: Buffer::from(bytes), limits, bytes: 0, rows: 0 })
+    }
+
+    fn read(mut self) -> Result<Stream> {
         let mut schema: Option<SchemaRef> = None;
         let mut dictionaries = HashMap::new();
         let mut batches = Vec::new();

@@ -50,15 +50,21 @@ pub fn is_served(dataset: &Dataset) -> bool {
 }
 
 /// The newest version of the table at `root`, if there is one, with a key index for every fragment and no key twice.
+///
+/// `latest` saves a read, for a caller that has just made it.
 pub async fn prepare(
     store: &Store,
     root: &Path,
+    mut latest: Option<Dataset>,
     adoption: Adoption,
     shards: shard::Settings,
     runtimes: &Runtimes,
 ) -> Result<Option<Dataset>> {
     for _ in 0..MAX_LOSSES {
-        let Some(dataset) = Dataset::latest(store, root).await?.map(Arc::new) else { return Ok(None) };
+        if latest.is_none() {
+            latest = Dataset::latest(store, root).await?;
+        }
+        let Some(dataset) = latest.take().map(Arc::new) else { return Ok(None) };
         let declared = key_names(&dataset.table_schema()?);
         if !adoption.key.is_empty() && !declared.is_empty() && adoption.key != declared {
             return Err(refusal(&dataset, format!("its key is ({}), and a key cannot change", declared.join(", "))));

@@ -51,10 +51,10 @@ pub(super) async fn backfill(
         return Err(Error::invalid("a backfill's first message names the table and the column, and has no rows").into());
     }
     let (updates, queue) = mpsc::channel(64);
-    caller.runtimes().background.spawn(async move {
+    caller.runtimes().background.clone().spawn(async move {
         let fill = async {
             let mut backfill = table.backfill(&first.column).await?;
-            let received = receive(&mut backfill, &mut requests, &updates).await;
+            let received = receive(&caller, &mut backfill, &mut requests, &updates).await;
             let finished = backfill.finish().await;
             received?;
             Ok(update(finished?, true))
@@ -66,6 +66,7 @@ pub(super) async fn backfill(
 }
 
 async fn receive(
+    caller: &Caller,
     backfill: &mut Backfill,
     requests: &mut Streaming<proto::BackfillRequest>,
     updates: &mpsc::Sender<Result<proto::BackfillUpdate, Status>>,
@@ -74,7 +75,9 @@ async fn receive(
     loop {
         let _ = updates.send(Ok(update(filled, false))).await;
         let Some(request) = requests.message().await? else { return Ok(()) };
+        caller.make_room(&request.rows).await?;
         filled = backfill.add(&convert::batch(request.rows)?).await?;
+        caller.release_request();
     }
 }
 

@@ -252,6 +252,8 @@ pub(super) fn table_status(name: &str, status: TableStatus) -> proto::TableStatu
     proto::TableStatus {
         table: name.to_owned(),
         rows: status.rows,
+        ingest_rows_per_second: status.shards.iter().map(|shard| shard.rows_per_second).sum(),
+        merge_lag_seconds: status.merge_lag().as_secs_f64(),
         shards: status.shards.into_iter().map(shard).collect(),
         base_version: status.base_version,
         base_rows: status.base_rows,

@@ -8,6 +8,8 @@ use crate::format::ipc;
 pub(super) const REQUEST: ipc::Limits = ipc::Limits { bytes: pennon_client::MAX_REQUEST_BYTES, rows: 4_000_000 };
 /// Of a request that needs no key.
 pub(super) const PUBLIC_REQUEST_BYTES: usize = 4 << 10;
+/// Of one gRPC message, at any depth.
+pub(super) const MESSAGE_FIELDS: usize = 100_000;
 pub(super) const HEADER_BYTES: usize = 64 << 10;
 
 pub const DEFAULT_CONNECTIONS: u32 = 2048;
@@ -32,6 +34,9 @@ pub(super) const CONTENDED_TIME: Duration = Duration::from_secs(2);
 pub(super) fn stream_window(memory: usize) -> usize {
     (memory / 4 / WAITING_REQUESTS).clamp(256 << 10, 8 << 20)
 }
+
+/// This much of a message takes nothing of the shares below, so small ones never wait behind large ones.
+pub(super) const SMALL_BYTES: usize = 64 << 10;
 
 /// For requests that are arriving or being served.
 pub(super) fn request_share(memory: usize) -> usize {

@@ -8,11 +8,13 @@ mod access;
 mod catalog;
 mod columns;
 mod convert;
+mod descriptors;
 mod feed;
 mod gate;
 mod history;
 pub mod limits;
 mod listener;
+mod metrics;
 mod page;
 mod reply;
 mod routes;
@@ -87,7 +89,7 @@ pub async fn serve(options: Options, ready: impl FnOnce(SocketAddr)) -> anyhow::
     let store = Store::connect(&options.store, &options.storage, budget).await?;
     let elsewhere = Elsewhere { storage: options.storage.clone(), catalog: options.catalog.clone() };
     let catalog = Catalog::reaching(store, elsewhere, settings, Runtimes::start()?);
-    let names = catalog.list().await.with_context(|| format!("cannot read the store {}", options.store))?;
+    let names = catalog.candidates().await.with_context(|| format!("cannot read the store {}", options.store))?;
     let (replayed, stopping) = (CancellationToken::new(), CancellationToken::new());
     let (opening, done) = (catalog.clone().open_all(names), replayed.clone());
     tokio::spawn(async move {

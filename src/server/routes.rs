@@ -1,32 +1,26 @@
 //! Which handler answers which path.
 
-use std::collections::HashSet;
-
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, Request};
 use axum::response::Response;
 use axum::routing::get;
 use http::StatusCode;
 use pennon_client::proto::{self, pennon_server::PennonServer};
-use prost::Message;
-use prost_types::FileDescriptorSet;
 use tokio_util::sync::CancellationToken;
-use tonic_reflection::pb::{v1, v1alpha};
 use tower::ServiceExt;
 
+use super::metrics;
 use super::service::Service;
 
 pub(super) struct Routes {
     grpc: Router,
     http: Router,
-    /// The paths of the calls in which the client sends a stream.
-    streams: HashSet<String>,
 }
 
 impl Routes {
     /// `replayed` is cancelled once the tables found at start-up are open.
     pub async fn new(replayed: CancellationToken, stopping: CancellationToken) -> anyhow::Result<Self> {
-        let service = PennonServer::new(Service { stopping: stopping.clone() });
+        let service = PennonServer::new(Service { stopping });
         let (health, health_service) = tonic_health::server::health_reporter();
         health.set_serving::<PennonServer<Service>>().await;
         let reflection = || {
@@ -40,18 +34,18 @@ impl Routes {
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?);
         let readiness = move || {
-            std::future::ready(match (replayed.is_cancelled(), stopping.is_cancelled()) {
-                (_, true) => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
-                (false, _) => (StatusCode::SERVICE_UNAVAILABLE, "replaying\n"),
-                (true, _) => (StatusCode::OK, "ready\n"),
+            std::future::ready(match replayed.is_cancelled() {
+                false => (StatusCode::SERVICE_UNAVAILABLE, "replaying\n"),
+                true => (StatusCode::OK, "ready\n"),
             })
         };
         let http = Router::new()
             .route("/healthz", get("alive\n"))
             .route("/readyz", get(readiness))
+            .route("/metrics", get(metrics::serve))
             .merge(super::page::router())
             .layer(DefaultBodyLimit::disable());
-        Ok(Self { grpc: grpc.prepare().into_axum_router(), http: http.with_state(()), streams: client_streams()? })
+        Ok(Self { grpc: grpc.prepare().into_axum_router(), http: http.with_state(()) })
     }
 
     /// The paths that need no key, since they tell nothing about tables.
@@ -67,10 +61,10 @@ impl Routes {
         )
     }
 
-    /// Whether the handler reads its request a part at a time, so that it may be of any length.
-    pub fn takes_stream(&self, path: &str) -> bool {
+    /// Whether an HTTP handler reads its body a part at a time, so that it may be of any length.
+    pub fn takes_stream(path: &str) -> bool {
         let operation = path.strip_prefix("/v1/table/").and_then(|rest| rest.trim_end_matches('/').split_once('/'));
-        self.streams.contains(path) || matches!(operation, Some((_, "create" | "insert")))
+        matches!(operation, Some((_, "create" | "insert")))
     }
 
     pub async fn grpc(&self, request: Request) -> Response {
@@ -82,17 +76,4 @@ impl Routes {
         let Ok(response) = self.http.clone().oneshot(request).await;
         response
     }
-}
-
-fn client_streams() -> anyhow::Result<HashSet<String>> {
-    let mut paths = HashSet::new();
-    for descriptors in [proto::DESCRIPTORS, v1::FILE_DESCRIPTOR_SET, v1alpha::FILE_DESCRIPTOR_SET] {
-        for file in FileDescriptorSet::decode(descriptors)?.file {
-            for service in &file.service {
-                let streams = service.method.iter().filter(|method| method.client_streaming());
-                paths.extend(streams.map(|method| format!("/{}.{}/{}", file.package(), service.name(), method.name())));
-            }
-        }
-    }
-    Ok(paths)
 }

@@ -138,6 +138,7 @@ impl Pennon for Service {
     async fn get(&self, request: Request<proto::GetRequest>) -> Reply<Self::GetStream> {
         let (caller, request) = Caller::of(request)?;
         let table = caller.table(&request.table, Right::Read).await?;
+        caller.make_room(&request.keys).await?;
         rows(&caller, async move {
             let table = table.reader(history::at(request.at)).await?;
             let rows = table.get(&convert::batch(request.keys)?, convert::columns(&table, request.columns)?).await?;

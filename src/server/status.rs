@@ -59,6 +59,8 @@ pub fn json(node: &StatusResponse) -> Value {
         json!({
             "table": table.table,
             "rows": table.rows,
+            "ingest_rows_per_second": table.ingest_rows_per_second,
+            "merge_lag_seconds": table.merge_lag_seconds,
             "shards": table.shards.iter().map(shard).collect::<Vec<_>>(),
             "base_version": table.base_version,
             "base_rows": table.base_rows,

@@ -6,7 +6,8 @@ use std::time::Duration;
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use futures::{StreamExt, TryStreamExt};
-use pennon_client::proto::{self, WriteAck, WriteRequest, write_request};
+use pennon_client::proto::write_request::Change::{Delete, DeleteWhere, Patch, Upsert};
+use pennon_client::proto::{self, WriteAck, WriteRequest};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tonic::metadata::MetadataMap;
@@ -14,7 +15,7 @@ use tonic::{Request, Status, Streaming};
 
 use super::access::{Caller, Right};
 use super::reply::{Stream, encode, output_of};
-use super::{Service, convert};
+use super::{Service, convert, metrics};
 use crate::error::{Error, Result};
 use crate::format::wal::Origin;
 use crate::runtime::compute_if_large;
@@ -34,6 +35,7 @@ pub(super) struct Writes {
 pub(super) struct Submitted {
     number: u64,
     pending: Pending,
+    arrived: Instant,
     /// If keys are to be returned.
     key_schema: Option<SchemaRef>,
 }
@@ -47,7 +49,13 @@ impl Writes {
     }
 
     pub async fn submit(&self, mut request: WriteRequest) -> Result<Submitted> {
-        let table = self.caller.catalog(&request.table, Right::Write)?.writable(&request.table).await?;
+        let (arrived, catalog) = (Instant::now(), self.caller.catalog(&request.table, Right::Write)?);
+        let mut bytes = prost::Message::encoded_len(&request);
+        if let Some(Upsert(arrow) | Patch(arrow) | Delete(arrow)) = &request.change {
+            bytes += self.caller.make_room(arrow).await?;
+        }
+        // After the room, since writers that wait for a handover hold some.
+        let table = catalog.writable(&request.table).await?;
         let origin = Origin {
             producer: std::mem::take(&mut request.producer),
             number: request.number,
@@ -57,12 +65,13 @@ impl Writes {
             round: request.round.take().map(|round| (round.name, round.number)),
         };
         let key_schema = request.return_keys.then(|| table.schema().project(table.schema().key()));
-        let (router, bytes) = (table.clone(), prost::Message::encoded_len(&request));
+        let router = table.clone();
         let mut batch = compute_if_large(bytes, move || router.route(change(&router, request)?)).await?;
         batch.returns_keys = key_schema.is_some();
         let patience = self.deadline.map_or(PATIENCE, |deadline| deadline.saturating_duration_since(Instant::now()));
         let number = origin.number;
-        Ok(Submitted { number, key_schema, pending: table.submit(batch, origin, &self.sequence, patience).await? })
+        let pending = table.submit(batch, origin, &self.sequence, patience).await?;
+        Ok(Submitted { number, pending, arrived, key_schema })
     }
 
     /// One task reads and submits batches, while the reply waits for each in turn.
@@ -89,6 +98,7 @@ impl Writes {
 impl Submitted {
     pub async fn ack(self) -> Result<WriteAck> {
         let outcome = self.pending.wait().await?;
+        metrics::acknowledged(self.arrived);
         let keys = self.key_schema.map(|schema| encode(concat_batches(&schema, &outcome.keys)?));
         Ok(WriteAck {
             number: self.number,
@@ -103,7 +113,6 @@ impl Submitted {
 }
 
 fn change(table: &Table, request: WriteRequest) -> Result<Change> {
-    use write_request::Change::{Delete, DeleteWhere, Patch, Upsert};
     let filter = |filter: proto::Filter| convert::predicate(table.schema(), filter).map(Arc::new);
     let matched = match (request.if_absent, convert::given(request.skip_unchanged)) {
         (false, None) => None,

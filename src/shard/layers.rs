@@ -73,6 +73,11 @@ impl Layers {
         self.memtables.iter().map(|memtable| memtable.rows.unlinked()).sum()
     }
 
+    pub fn oldest_write(&self) -> Option<Instant> {
+        let generations = self.generations.iter().map(|generation| generation.since);
+        generations.chain(self.memtables.iter().filter_map(|memtable| memtable.since)).min()
+    }
+
     pub fn end(&self) -> Cursor {
         Cursor { number: self.active().number, rows: self.active().rows.written() }
     }

@@ -27,6 +27,7 @@ mod link;
 mod manifests;
 mod masks;
 mod notes;
+mod rate;
 mod sequencer;
 mod set;
 mod settings;
@@ -81,6 +82,11 @@ pub struct ShardStatus {
     pub generations: u64,
     pub generation_rows: u64,
     pub replayed_rows: u64,
+    /// Rows and tombstones logged since the shard was opened.
+    pub written_rows: u64,
+    pub rows_per_second: f64,
+    /// The age of the oldest write in a memtable or a generation.
+    pub merge_lag: std::time::Duration,
 }
 
 impl Shard {
@@ -204,6 +210,7 @@ impl Shard {
     pub fn status(&self) -> ShardStatus {
         let layers = self.state.layers.load();
         let memtables = || layers.memtables.iter().map(|memtable| &memtable.rows);
+        let rate = self.state.rate.lock();
         ShardStatus {
             id: self.id(),
             epoch: self.state.manifests.writer().epoch,
@@ -214,6 +221,9 @@ impl Shard {
             generations: layers.generations.len() as u64,
             generation_rows: layers.generations.iter().map(|generation| u64::from(generation.written)).sum(),
             replayed_rows: self.replayed_rows,
+            written_rows: rate.total,
+            rows_per_second: rate.per_second(),
+            merge_lag: layers.oldest_write().map(|since| since.elapsed()).unwrap_or_default(),
         }
     }
 

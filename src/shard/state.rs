@@ -66,6 +66,7 @@ pub(super) struct State {
     pub flushes: Mutex<Flushes>,
     pub garbage: Kept,
     pub read_ahead: ReadAhead,
+    pub rate: Mutex<super::rate::Rate>,
 
     /// Rows were published or linked, or the shard was reshaped.
     pub progressed: Notify,
@@ -119,6 +120,7 @@ impl State {
             flushes: Mutex::default(),
             garbage: Kept::default(),
             read_ahead: ReadAhead::default(),
+            rate: Mutex::default(),
             progressed: Notify::new(),
             reshaped: Notify::new(),
             failure: OnceLock::new(),

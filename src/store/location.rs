@@ -14,6 +14,7 @@ use url::Url;
 
 use super::folders::LocalFolders;
 use super::options::GOOGLE_TOKEN;
+use super::requests::Counted;
 use super::{Created, Shared, StorageOptions, Store, aws};
 use crate::budget::Budget;
 use crate::error::{Error, Result};
@@ -110,7 +111,7 @@ fn parse(location: &str) -> anyhow::Result<Url> {
 
 async fn bucket(url: &Url, options: &StorageOptions) -> anyhow::Result<Arc<dyn ObjectStore>> {
     Store::install_tls_provider();
-    let connector = SpawnedReqwestConnector::new(tokio::runtime::Handle::current());
+    let connector = Counted(SpawnedReqwestConnector::new(tokio::runtime::Handle::current()));
     let retry = options.retry()?;
     let bucket: Arc<dyn ObjectStore> = match url.scheme() {
         // Lance's `s3+ddb` is left out: its writers agree through DynamoDB, and would not see our commits.

@@ -6,6 +6,7 @@ mod aws;
 mod folders;
 mod location;
 mod options;
+mod requests;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt
 
 pub use self::folders::Folders;
 pub use self::options::StorageOptions;
+pub use self::requests::REQUESTS;
 use crate::budget::{Budget, Cache};
 use crate::error::{Error, Result};
 use crate::secrets::Hidden;

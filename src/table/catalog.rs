@@ -104,18 +104,36 @@ impl Catalog {
         Ok(found.into_iter().flatten().collect())
     }
 
+    /// The names for `open_all`: those of `list`, and those that only a manifest could rule out.
+    pub async fn candidates(&self) -> Result<Vec<String>> {
+        let candidate = async |name: String| {
+            let awaits_use = self.directory.awaits_use(&name).await.unwrap_or(false);
+            (!awaits_use).then_some(name)
+        };
+        let names = stream::iter(self.directory.candidates().await?);
+        let found: Vec<_> = names.map(candidate).buffered(TABLES_AT_ONCE).collect().await;
+        Ok(found.into_iter().flatten().collect())
+    }
+
     /// Where a table lies, and its newest version. Takes nothing over.
     pub async fn describe(&self, name: &str) -> Result<Found> {
         names::check_table(name)?;
         self.find(name).await?.filter(Found::exists).ok_or_else(|| missing(name))
     }
 
-    /// Takes over the named tables, so that their logs are merged even if nobody asks for them.
+    /// The tables that are being served at this moment, in no particular order.
+    pub fn open_tables(&self) -> Vec<Arc<Table>> {
+        self.open.read().values().cloned().collect()
+    }
+
+    /// Takes over those of the named tables that are Pennon's, so that their logs are merged even if nobody asks for them.
     /// From then on, tables that break down are healed.
     pub async fn open_all(self: Arc<Self>, names: Vec<String>) {
         tokio::spawn(heal::watch(Arc::downgrade(&self)));
         let open = async |name: String| {
-            if let Err(error) = self.table(&name).await {
+            if let Err(error) = self.table(&name).await
+                && !matches!(error, Error::NotFound(_))
+            {
                 tracing::error!("cannot open table '{name}': {error}");
                 if matches!(error, Error::Unavailable(_)) {
                     tokio::spawn(heal::keep_opening(Arc::downgrade(&self), name));
@@ -179,8 +197,7 @@ impl Catalog {
 
     /// Finishes the queued writes and gives up every table.
     pub async fn close(&self) {
-        let tables: Vec<_> = self.open.read().values().cloned().collect();
-        join_all(tables.iter().map(|table| table.close())).await;
+        join_all(self.open_tables().iter().map(|table| table.close())).await;
     }
 
     /// Runs a change to one table's existence alone, and to its end even if the caller goes away.
@@ -216,7 +233,8 @@ impl Catalog {
         if found.site.awaits_use() {
             adoption.shards = adoption.shards.or(Adoption::as_it_is().shards);
         }
-        let base = Box::pin(maintenance::prepare(&found.store, &found.root, adoption, self.settings, &self.runtimes));
+        let Found { store, root, base, .. } = found;
+        let base = Box::pin(maintenance::prepare(store, root, base.clone(), adoption, self.settings, &self.runtimes));
         let Some(base) = base.await? else {
             let unwritten = format!("table '{name}' is declared, and nothing has been written to it yet");
             return Err(if found.site.is_listed() { Error::NotFound(unwritten) } else { missing(name) });

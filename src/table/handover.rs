@@ -162,7 +162,8 @@ impl Table {
     async fn successor(&self) -> Result<Arc<Self>> {
         let (base, settings) = (self.shards.base(), *self.shards.settings());
         let (store, root) = (base.dataset().store(), base.dataset().root());
-        let base = Box::pin(maintenance::prepare(store, root, Adoption::default(), settings, &self.runtimes)).await?;
+        let base =
+            Box::pin(maintenance::prepare(store, root, None, Adoption::default(), settings, &self.runtimes)).await?;
         let base = base.ok_or_else(|| Error::NotFound(format!("table '{}' has been dropped", self.name)))?;
         let next = Arc::new(Self::open_after(Some(self), &self.name, base, settings, &self.runtimes).await?);
         *self.seat.newest.lock() = Arc::downgrade(&next);

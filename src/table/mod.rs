@@ -74,6 +74,12 @@ pub struct TableStatus {
     pub error: Option<Error>,
 }
 
+impl TableStatus {
+    pub fn merge_lag(&self) -> std::time::Duration {
+        self.shards.iter().map(|shard| shard.merge_lag).max().unwrap_or_default()
+    }
+}
+
 impl Table {
     async fn open(name: &str, base: Dataset, settings: Settings, runtimes: &Runtimes) -> Result<Self> {
         Self::open_after(None, name, base, settings, runtimes).await

@@ -649,7 +649,7 @@ class TableRequest(_message.Message):
     def __init__(self, table: _Optional[str] = ...) -> None: ...
 
 class TableStatus(_message.Message):
-    __slots__ = ["base_fragments", "base_rows", "base_version", "disk_bytes", "error", "rows", "shards", "table"]
+    __slots__ = ["base_fragments", "base_rows", "base_version", "disk_bytes", "error", "ingest_rows_per_second", "merge_lag_seconds", "rows", "shards", "table"]
     class DiskBytesEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -662,6 +662,8 @@ class TableStatus(_message.Message):
     BASE_VERSION_FIELD_NUMBER: _ClassVar[int]
     DISK_BYTES_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
+    INGEST_ROWS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
+    MERGE_LAG_SECONDS_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
@@ -670,10 +672,12 @@ class TableStatus(_message.Message):
     base_version: int
     disk_bytes: _containers.ScalarMap[str, int]
     error: str
+    ingest_rows_per_second: float
+    merge_lag_seconds: float
     rows: int
     shards: _containers.RepeatedCompositeFieldContainer[ShardStatus]
     table: str
-    def __init__(self, table: _Optional[str] = ..., rows: _Optional[int] = ..., shards: _Optional[_Iterable[_Union[ShardStatus, _Mapping]]] = ..., base_version: _Optional[int] = ..., base_rows: _Optional[int] = ..., base_fragments: _Optional[int] = ..., disk_bytes: _Optional[_Mapping[str, int]] = ..., error: _Optional[str] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., rows: _Optional[int] = ..., shards: _Optional[_Iterable[_Union[ShardStatus, _Mapping]]] = ..., base_version: _Optional[int] = ..., base_rows: _Optional[int] = ..., base_fragments: _Optional[int] = ..., disk_bytes: _Optional[_Mapping[str, int]] = ..., error: _Optional[str] = ..., ingest_rows_per_second: _Optional[float] = ..., merge_lag_seconds: _Optional[float] = ...) -> None: ...
 
 class Tag(_message.Message):
     __slots__ = ["name", "version"]

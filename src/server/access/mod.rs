@@ -8,11 +8,15 @@ mod keys;
 use std::fmt::{self, Display};
 use std::sync::{Arc, Weak};
 
+use bytes::Bytes;
+
 pub use self::keys::Keys;
 use super::gate::Room;
+use super::limits;
 use crate::budget::Budget;
 use crate::error::{Error, Result};
-use crate::runtime::Runtimes;
+use crate::format::ipc;
+use crate::runtime::{Runtimes, compute_if_large};
 use crate::table::{Catalog, SEPARATOR, Table};
 
 /// Each includes those before it.
@@ -110,6 +114,18 @@ impl Caller {
         let mut names = self.catalog.list().await?;
         names.retain(|name| self.may(name, Right::Read));
         Ok(names)
+    }
+
+    /// Waits until the request may also hold what an Arrow stream in it decompresses to.
+    /// Returns how much larger that is.
+    pub async fn make_room(&self, arrow: &Bytes) -> Result<usize> {
+        let (sent, stream) = (arrow.len(), arrow.clone());
+        // Only the headers are read.
+        let decoded = compute_if_large(sent / 256, move || ipc::decoded_bytes(stream, limits::REQUEST)).await?;
+        if let Some(room) = self.room.upgrade().filter(|_| decoded > sent.max(limits::SMALL_BYTES)) {
+            room.take(decoded).await?;
+        }
+        Ok(decoded.saturating_sub(sent))
     }
 
     /// Says that the handler is done with what it has read of a body that it takes as a stream.

@@ -1,5 +1,6 @@
 //! What every request passes, gRPC or HTTP: who sent it, and whether the node has room for it.
 
+mod fields;
 mod request;
 mod response;
 mod room;
@@ -16,6 +17,7 @@ use http::{HeaderValue, Request, StatusCode, Version};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
 use tonic::{Code, Status};
 
 use self::request::{Reader, Shape, check_size};
@@ -24,8 +26,10 @@ pub(super) use self::room::Room;
 use self::room::Share;
 use super::Access;
 use super::access::{Caller, Rights};
+use super::descriptors::Rpc;
 use super::limits::{self, CALLS_PER_CONNECTION};
 use super::listener::Connection;
+use super::metrics;
 use super::routes::Routes;
 use crate::table::Catalog;
 
@@ -47,15 +51,16 @@ impl Gate {
     }
 
     pub async fn answer(&self, mut request: Request<Incoming>, connection: Arc<Connection>) -> Response {
-        let shape = match (is_grpc(&request), self.routes.takes_stream(request.uri().path())) {
-            (true, true) => Shape::GrpcStream,
-            (true, false) => Shape::Grpc,
-            (false, true) => Shape::HttpStream,
-            (false, false) => Shape::Http,
+        let path = request.uri().path();
+        let shape = match (is_grpc(&request), Rpc::at(path)) {
+            (true, Some(rpc)) => Shape::Grpc(rpc),
+            (true, None) => return refuse(request, Status::unimplemented("this node has no such call")),
+            (false, _) if Routes::takes_stream(path) => Shape::HttpStream,
+            (false, _) => Shape::Http,
         };
         let room = Room::new(self.share.clone());
         // It gets no caller, so it reaches no table, and it takes nothing that others need.
-        if Routes::is_public(request.uri().path()) {
+        if Routes::is_public(path) {
             return self.route(request, shape, limits::PUBLIC_REQUEST_BYTES, room).await;
         }
         let (rights, place) = match self.admit(&request, shape) {
@@ -73,9 +78,11 @@ impl Gate {
         let rights = match &self.access {
             // A browser adds no key by itself, so another site's page has none.
             Access::Keys(keys) => keys.rights(request.headers())?,
-            Access::Open { hosts } => site::check(request, shape.is_grpc(), hosts).map(|()| self.all_rights.clone())?,
+            Access::Open { hosts } => {
+                site::check(request, is_grpc(request), hosts).map(|()| self.all_rights.clone())?
+            }
         };
-        if shape == Shape::Http {
+        if let Shape::Http = shape {
             check_size(request.body().size_hint().lower() as usize, limits::REQUEST.bytes)?;
         }
         let place = self.calls.clone().try_acquire_owned().map_err(|_| {
@@ -86,12 +93,20 @@ impl Gate {
     }
 
     async fn route(&self, request: Request<Incoming>, shape: Shape, limit: usize, room: Arc<Room>) -> Response {
-        let failure = Arc::new(OnceLock::new());
+        let (failure, started) = (Arc::new(OnceLock::new()), Instant::now());
         let request = request.map(|body| Reader::new(body, shape, limit, room.clone()).into_body(failure.clone()));
-        if shape.is_grpc() {
-            return self.routes.grpc(request).await;
+        if let Shape::Grpc(rpc) = shape {
+            let response = self.routes.grpc(request).await;
+            metrics::answered(&rpc.name, started);
+            return response;
         }
+        let uri = request.uri().clone();
         let response = self.routes.http(request).await;
+        // Every route ends in a fixed word, and only a success shows that the path is a route.
+        if response.status().is_success() {
+            let word = uri.path().trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+            metrics::answered(&format!("/{word}"), started);
+        }
         let mut response = failure.get().map_or(response, http_error);
         response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         response
@@ -105,6 +120,7 @@ fn is_grpc<B>(request: &Request<B>) -> bool {
 /// Answers a request that no handler will see, in its own protocol.
 pub(super) fn refuse(request: Request<Incoming>, refusal: Status) -> Response {
     tracing::debug!(path = request.uri().path(), "refused a request: {}", refusal.message());
+    metrics::refused(refusal.code());
     if is_grpc(&request) {
         return refusal.into_http();
     }

@@ -12,30 +12,24 @@ use hyper::body::{Body as _, Incoming};
 use tokio::time::{Instant, timeout};
 use tonic::Status;
 
+use super::fields::Fields;
 use super::room::Room;
-use crate::server::limits::{CONTENDED_TIME, PACE_BYTES, PACE_TIME};
+use crate::server::descriptors::Rpc;
+use crate::server::limits::{CONTENDED_TIME, PACE_BYTES, PACE_TIME, SMALL_BYTES};
+use crate::server::metrics;
 
-/// This much of a message takes no room, so small requests never wait behind large ones.
-pub(super) const SMALL_BYTES: usize = 64 << 10;
 /// Room is taken this far ahead of what has arrived: most batches at once, and little for a mere claim.
 const STEP_BYTES: usize = 4 << 20;
 /// A gRPC message starts with a flag and its length.
 const PREFIX_BYTES: usize = 5;
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub(super) enum Shape {
     Http,
     /// A body of any length, whose handler says when it is done with a part.
     HttpStream,
-    Grpc,
-    GrpcStream,
-}
-
-impl Shape {
-    pub fn is_grpc(self) -> bool {
-        matches!(self, Self::Grpc | Self::GrpcStream)
-    }
+    Grpc(&'static Rpc),
 }
 
 pub(super) struct Reader {
@@ -55,13 +49,14 @@ struct Message {
     length: Option<usize>,
     read: usize,
     room_taken: usize,
+    fields: Option<Fields>,
     /// The time spent waiting for the client since it last completed `PACE_BYTES`.
     waited: Duration,
 }
 
 impl Reader {
     pub fn new(body: Incoming, shape: Shape, limit: usize, room: Arc<Room>) -> Self {
-        let length = body.size_hint().exact().filter(|_| shape == Shape::Http).map(|length| length as usize);
+        let length = body.size_hint().exact().filter(|_| matches!(shape, Shape::Http)).map(|length| length as usize);
         Self { body, shape, limit, room, received: Bytes::new(), message: Message { length, ..Message::default() } }
     }
 
@@ -73,7 +68,10 @@ impl Reader {
         Body::from_stream(stream::try_unfold((self, failure), |(mut reader, failure)| async move {
             match reader.next().await {
                 Ok(piece) => Ok(piece.map(|piece| (piece, (reader, failure)))),
-                Err(status) => Err(failure.get_or_init(|| status).clone()),
+                Err(status) => {
+                    metrics::refused(status.code());
+                    Err(failure.get_or_init(|| status).clone())
+                }
             }
         }))
     }
@@ -81,9 +79,9 @@ impl Reader {
     /// A piece never spans two messages, so a handler that asks for more after the end of one is done with it.
     async fn next(&mut self) -> Result<Option<Bytes>, Status> {
         let is_done = match self.shape {
-            Shape::GrpcStream => self.message.length == Some(self.message.read),
+            Shape::Grpc(rpc) => rpc.takes_stream && self.message.length == Some(self.message.read),
             Shape::HttpStream => self.message.room_taken > 0 && self.room.is_clear(),
-            Shape::Http | Shape::Grpc => false,
+            Shape::Http => false,
         };
         if is_done {
             self.message = Message::default();
@@ -94,11 +92,13 @@ impl Reader {
             self.received = received;
         }
         let message = &mut self.message;
-        if self.shape.is_grpc() && message.length.is_none() {
-            message.read_prefix(&self.received);
+        let mut prefix_bytes = 0;
+        if let Shape::Grpc(rpc) = self.shape {
+            prefix_bytes = PREFIX_BYTES;
+            message.read_prefix(&self.received, rpc);
         }
         let least = message.length.unwrap_or(message.read + self.received.len());
-        check_size(least.saturating_sub(if self.shape.is_grpc() { PREFIX_BYTES } else { 0 }), self.limit)?;
+        check_size(least.saturating_sub(prefix_bytes), self.limit)?;
         let left = message.length.map_or(usize::MAX, |length| length - message.read);
         if left == 0 {
             return Err(Status::invalid_argument("this call takes one message, and more were sent"));
@@ -111,16 +111,22 @@ impl Reader {
         if (message.read + size) / PACE_BYTES > message.read / PACE_BYTES {
             message.waited = Duration::ZERO;
         }
+        if let Some(fields) = &mut message.fields {
+            fields.read(&self.received[PREFIX_BYTES.saturating_sub(message.read)..size])?;
+        }
         message.read += size;
         Ok(Some(self.received.split_to(size)))
     }
 
     async fn receive(&mut self) -> Result<Option<Bytes>, Status> {
+        // A stream may pause for any time between its parts.
+        let may_pause = match self.shape {
+            Shape::Grpc(rpc) => rpc.takes_stream && self.message.read == 0,
+            Shape::HttpStream => self.room.is_clear(),
+            Shape::Http => false,
+        };
         let frame = loop {
-            // A stream may pause for any time between its parts.
-            if self.shape == Shape::GrpcStream && self.message.read == 0
-                || self.shape == Shape::HttpStream && self.room.is_clear()
-            {
+            if may_pause {
                 break self.body.frame().await;
             }
             let started = Instant::now();
@@ -152,13 +158,17 @@ impl Reader {
 }
 
 impl Message {
-    fn read_prefix(&mut self, received: &[u8]) {
+    fn read_prefix(&mut self, received: &[u8], rpc: &Rpc) {
+        if self.length.is_some() {
+            return;
+        }
         let missing = &mut self.prefix[self.read..];
         let size = missing.len().min(received.len());
         missing[..size].copy_from_slice(&received[..size]);
         if size == missing.len() {
             let [_, length @ ..] = self.prefix;
-            self.length = Some(PREFIX_BYTES + u32::from_be_bytes(length) as usize);
+            let length = u32::from_be_bytes(length) as usize;
+            (self.length, self.fields) = (Some(PREFIX_BYTES + length), Fields::of(rpc.request(), length));
         }
     }
 }

@@ -9,8 +9,8 @@ use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::request::SMALL_BYTES;
 use crate::budget::{Budget, InTransit};
+use crate::server::limits::SMALL_BYTES;
 use crate::server::listener::{Connection, Use};
 
 /// A large reply goes out in pieces, which shows whether its client is reading.

@@ -133,6 +133,10 @@ impl Directory {
         }
     }
 
+    pub async fn awaits_use(&self, name: &str) -> Result<bool> {
+        Ok(self.entries.get::<Entry>(name).await?.is_some_and(|entry| !entry.served))
+    }
+
     pub async fn connect(&self, name: &str, site: &Site) -> Result<(Store, Path)> {
         if site.is_home {
             return Ok((self.store.clone(), names::home_of(name)));
