@@ -8,6 +8,7 @@ import traceback
 from pathlib import Path
 
 import suite_cli
+import suite_limits
 import suite_pipelines
 import suite_python
 import suite_queries
@@ -23,6 +24,7 @@ SUITES = {
     "scale": suite_scale.PARTS,
     "queries": suite_queries.PARTS,
     "cli": suite_cli.PARTS,
+    "limits": suite_limits.PARTS,
     "pipelines": suite_pipelines.PARTS,
     "python": suite_python.PARTS,
     "soak": suite_soak.PARTS,
