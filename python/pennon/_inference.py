@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 from ._errors import InvalidInput
 from ._rows import Encoder, Rows
 
-# Shorter lists of floats are more often coordinates or readings, whose lengths vary and whose digits matter.
-_SHORTEST_GUESSED_VECTOR = 32
+# Shorter lists of floats are more often coordinates or readings, whose digits matter. `pennon create` agrees.
+_SHORTEST_GUESSED_VECTOR = 8
 _LISTS = (pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType)
 # How a library happened to hold its strings should not decide how a table stores them.
 _PLAIN = {

@@ -20,7 +20,7 @@ COLUMNS = {
     "stars": [None, 4.5],
     "tags": [[], ["x"]],
     "place": [[51.123456789, 0.1], [1.0, 2.0]],
-    "unindexed": [[0.5] * 32] * 2,
+    "unindexed": [[0.5] * 8] * 2,
     "vector": [[1, 0], [0, 1]],
 }
 FORMS = {
@@ -35,7 +35,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_library_s_rows_give_the_same_table(db, form):
     table = db.create_table("t", rows=FORMS[form](COLUMNS), key="id", indexes={"vector": pennon.Vector()})
-    vectors = [pa.list_(pa.float32(), 32), pa.list_(pa.float32(), 2)]
+    vectors = [pa.list_(pa.float32(), 8), pa.list_(pa.float32(), 2)]
     assert table.schema.types == [pa.string(), pa.float64(), pa.list_(pa.string()), pa.list_(pa.float64()), *vectors]
     assert table.get(["007", "b"]).to_pydict() == COLUMNS
     assert table.upsert_stream([FORMS[form](COLUMNS)]).rows == 2

@@ -1,5 +1,6 @@
 """One TLS port for gRPC, HTTP/1.1 and HTTP/2."""
 
+import asyncio
 import os
 import ssl
 import subprocess
@@ -49,6 +50,17 @@ def node(start_node, files):
 def count(node, *arguments, **env):
     command = [program("PENNON_BIN"), "--server", node.address, *arguments, "count", "docs"]
     return subprocess.run(command, env=os.environ | {"PENNON_API_KEY": KEY} | env, capture_output=True, text=True)
+
+
+def test_the_asyncio_client_takes_its_key_and_authority_from_the_environment(node, files, monkeypatch):
+    monkeypatch.setenv("PENNON_API_KEY", KEY)
+    monkeypatch.setenv("PENNON_TLS_CA", str(files / "ca.pem"))
+
+    async def main():
+        async with pennon.connect_async(node.address) as db:
+            return await (await documents.create(db)).upsert_stream([documents.rows([1])], return_keys=True)
+
+    assert documents.ids(asyncio.run(main()).keys) == [1]
 
 
 def test_every_client_is_served_over_tls(node, files):

@@ -103,6 +103,7 @@ class Writes(Base):
         *,
         if_absent: bool = False,
         skip_unchanged: str | None = None,
+        return_keys: bool = False,
         producer: str | None = None,
         number: int | None = None,
         progress: _Progress = None,
@@ -115,7 +116,7 @@ class Writes(Base):
                 yield Upsert(rows, if_absent=if_absent, skip_unchanged=skip_unchanged, number=number)
                 number = None
 
-        return await self._stream(upserts(number), Producer(self.name, producer), False, progress, timeout)
+        return await self._stream(upserts(number), Producer(self.name, producer), return_keys, progress, timeout)
 
     @operation
     async def write_stream(
