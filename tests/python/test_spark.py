@@ -50,6 +50,13 @@ def create(db, **options):
     return db.create_table("docs", SCHEMA, key="id", shards=2, indexes=documents.INDEXES, feed=3600, **options)
 
 
+def unregistered(node, **options):
+    """The source as Spark makes it, for what needs no Java."""
+    source = _Source(CaseInsensitiveDict(options, table="docs", server=node.address))
+    source.default = None
+    return source
+
+
 def feed(docs):
     batches = docs.changes(*docs.cursors(), columns=["id", "version"])
     return [(row["_change"], row["id"], row["version"]) for batch in batches for row in batch.rows.to_pylist()]
@@ -190,6 +197,22 @@ def test_the_feed_is_a_stream_that_starts_from_a_snapshot_and_resumes(spark, to,
     assert catch_up() == [(1, "insert", 0), (1, "update", 2), (1, "delete", None), (2, "insert", 1), (3, "insert", 2)]
 
 
+@pytest.mark.parametrize(("start", "expected"), [("earliest", [1, 2, 3]), ("cursor", [2, 3]), ("latest", [3])])
+def test_a_stream_starts_where_it_first_did_though_its_first_micro_batch_is_repeated(node, start, expected):
+    docs = create(node.db)
+    docs.upsert(rows([1]))
+    source = unregistered(node, changes=docs.cursors().latest if start == "cursor" else start)
+    docs.upsert(rows([2]))
+    first = source.streamReader(source.schema()).latestOffset({}, None)
+    docs.upsert(rows([3]))
+
+    reader = source.streamReader(source.schema())
+    parts = reader.partitions(reader.initialOffset(), first) + reader.partitions(
+        first, reader.latestOffset(first, None)
+    )
+    assert sorted(key for part in parts for batch in reader.read(part) for key in documents.ids(batch)) == expected
+
+
 def test_a_key_reaches_the_node_and_stays_out_of_plans(spark, start_node):
     key = "hunter2-hunter2-hunter2"
     node = start_node(env={"PENNON_KEYS": key})
@@ -233,7 +256,5 @@ def test_the_manual_s_examples_run(spark, node, tmp_path, monkeypatch):
     ],
 )
 def test_a_bad_option_is_named(node, options, use, named):
-    source = _Source(CaseInsensitiveDict(options, table="docs", server=node.address))
-    source.default = None
     with pytest.raises(pennon.InvalidInput, match=named):
-        use(source)
+        use(unregistered(node, **options))
