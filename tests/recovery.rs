@@ -32,6 +32,19 @@ async fn a_shard_that_breaks_down_is_claimed_and_replayed_afresh() {
 }
 
 #[tokio::test]
+async fn a_shard_that_broke_down_is_not_taken_back_from_a_successor() {
+    let world = World::new();
+    let old = world.create().await;
+    break_down(&old).await;
+    let new = world.open().await;
+    old.node.catalog.clone().open_all(Vec::new()).await;
+    eventually("it learns of its successor", async || matches!(old.try_get(&[1]).await, Err(Error::Fenced { .. })))
+        .await;
+    assert!(Arc::ptr_eq(&table_now(&old.node).await, &old.table));
+    new.upsert(&[row(1, "red")]).await;
+}
+
+#[tokio::test]
 async fn a_table_that_could_not_be_opened_at_the_start_is_opened_unasked() {
     let world = World::new();
     let old = world.create().await;
@@ -59,6 +72,18 @@ async fn no_generation_is_retired_for_a_version_that_is_not_synced() {
     assert!(!world.objects(GENERATION).await.is_empty());
 }
 
+#[tokio::test]
+async fn the_wal_is_not_collected_for_a_manifest_that_is_not_synced() {
+    let docs = World::new().create().await;
+    docs.upsert(&[row(1, "red")]).await;
+    docs.node.faults.always(Op::Sync, "/manifest", Fault::Fail);
+    docs.node.faults.once(Op::Put, SHARD_MANIFEST, Fault::LoseReply);
+    docs.table.start(Job::Flush).finish().await.unwrap_err();
+    // The lease has run out, so this read looks for a newer manifest.
+    let _ = docs.try_get(&[1]).await;
+    assert_eq!(docs.shard().collect_garbage().await.unwrap(), 0);
+}
+
 /// A table whose one generation and whose base table both have a deletion file.
 async fn with_deletion_files(world: &World) -> Docs {
     let docs = world.create().await;
@@ -67,6 +92,22 @@ async fn with_deletion_files(world: &World) -> Docs {
         docs.run(job).await;
     }
     docs
+}
+
+#[tokio::test]
+async fn what_another_node_cleans_up_during_an_opening_is_not_damage() {
+    for part in ["docs.lance/_deletions", GENERATION] {
+        let world = World::new();
+        with_deletion_files(&world).await;
+        let node = world.node();
+        let stall = node.faults.once(Op::Get, part, Fault::Stall);
+        let opening = tokio::spawn(node.open());
+        stall.met().await;
+        world.open().await.optimize().await;
+        stall.lift();
+        let error = opening.await.unwrap().err();
+        assert!(matches!(error, Some(Error::Unavailable(_) | Error::Fenced { .. })), "{error:?}");
+    }
 }
 
 #[tokio::test]

@@ -40,6 +40,8 @@ impl Manifests {
     /// Fails with `Fenced` if the shard had a successor when this was called.
     pub async fn refresh(&self) -> Result<()> {
         while let Some(next) = read(&self.store, &self.paths, self.current().version() + 1).await? {
+            // It may be from a commit of ours that failed in its sync.
+            self.store.sync_name(&self.paths.manifests.path(next.version())).await?;
             self.advance(next)?;
         }
         Ok(())

@@ -74,6 +74,8 @@ pub(super) struct State {
     /// this are not woken by every write.
     pub reshaped: Notify,
     failure: OnceLock<Error>,
+    /// Learning of a successor outranks an earlier failure.
+    fenced: OnceLock<Error>,
 }
 
 /// The keys that are this shard's, in a table with several.
@@ -124,6 +126,7 @@ impl State {
             progressed: Notify::new(),
             reshaped: Notify::new(),
             failure: OnceLock::new(),
+            fenced: OnceLock::new(),
             store,
             paths,
             schema,
@@ -139,10 +142,17 @@ impl State {
 
     async fn open_generation(&self, listed: ListedGeneration) -> Result<Generation> {
         let root = self.paths.root.clone().join(listed.name.as_str());
-        let dataset = Dataset::latest(&self.store, &root).await?;
-        let dataset =
-            dataset.ok_or_else(|| Error::damaged(&root, "the shard's manifest lists it, and it is missing"))?;
-        self.generation(listed.number, dataset, Instant::now()).await
+        let missing = || Error::damaged(&root, "the shard's manifest lists it, and it is missing");
+        let open = async {
+            let dataset = Dataset::latest(&self.store, &root).await?.ok_or_else(missing)?;
+            self.generation(listed.number, dataset, Instant::now()).await
+        };
+        let opened = open.await;
+        if opened.is_err() {
+            // A successor may have merged and removed it.
+            self.manifests.refresh().await?;
+        }
+        opened
     }
 
     pub async fn generation(&self, number: u64, dataset: Dataset, since: Instant) -> Result<Generation> {
@@ -208,13 +218,14 @@ impl State {
     /// Passes a result on, and fails the shard if the result shows that it has a successor.
     pub fn notice<T>(&self, result: Result<T>) -> Result<T> {
         if let Err(fenced @ Error::Fenced { .. }) = &result {
+            self.fenced.get_or_init(|| fenced.clone());
             self.fail(fenced.clone());
         }
         result
     }
 
     pub fn check(&self) -> Result<()> {
-        self.failure.get().map_or(Ok(()), |error| Err(error.clone()))
+        self.failure.get().map_or(Ok(()), |error| Err(self.fenced.get().unwrap_or(error).clone()))
     }
 
     /// The answer to a caller whose request a task dropped.
