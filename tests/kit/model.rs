@@ -48,12 +48,6 @@ pub struct Model {
 }
 
 impl Write {
-    /// An upsert or a delete by key.
-    pub fn random(random: &mut StdRng) -> Self {
-        let ids = some_ids(random);
-        if random.random_bool(0.75) { Self::upsert(random, ids) } else { Self::Delete(ids) }
-    }
-
     /// Of any kind. Given a `least` price, no price is null or below it.
     pub fn any(random: &mut StdRng, least: Option<i64>) -> Self {
         let (ids, group) = (some_ids(random), random.random_range(0..GROUPS));
@@ -80,14 +74,6 @@ impl Write {
             14 => Self::DeleteWithText(word(random)),
             _ => Self::RaisePrices { group },
         }
-    }
-
-    pub fn to_every_shard(random: &mut StdRng) -> Self {
-        Self::upsert(random, (0..KEYS).step_by(4))
-    }
-
-    fn upsert(random: &mut StdRng, ids: impl IntoIterator<Item = i64>) -> Self {
-        Self::Upsert(ids.into_iter().map(|id| random_row(random, id)).collect())
     }
 
     /// The keys that it names.

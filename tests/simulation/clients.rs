@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::datatypes::{DataType, Field};
 use parking_lot::Mutex;
 use pennon::error::{Error, Result};
 use pennon::format::wal::Origin;
+use pennon::schema::{Alteration, IndexKind};
 use pennon::shard::Sequence;
 use pennon::table::{Catalog, Job, Table};
 use rand::RngExt;
@@ -14,9 +16,12 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
 use super::history::History;
-use crate::kit::{Row, Snapshot, get, oracle};
+use crate::kit::{Row, Snapshot, feed, get, oracle};
 
 pub const TABLE: &str = "docs";
+/// How the names begin of the producers whose writes go only to the shards that have their keys.
+pub const ANONYMOUS: &str = "anonymous";
+const SPARE: &str = "spare";
 /// How long a write waits for room.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// How long a node may take to recover by itself once the faults have ended.
@@ -40,17 +45,18 @@ impl Client {
         let submit = async move {
             let sequence = Sequence::default();
             for (id, write) in writes {
-                let origin =
-                    Origin { producer: producer.into(), number: id.number, anonymous: true, ..Origin::default() };
-                let table = self.table().await?;
+                let anonymous = producer.starts_with(ANONYMOUS);
+                let origin = Origin { producer: producer.into(), number: id.number, anonymous, ..Origin::default() };
+                let table = self.catalog.writable(TABLE).await?;
                 let pending = table.submit(table.route(write.change())?, origin, &sequence, PATIENCE).await?;
-                let _ = submitted.send((id, pending));
+                let _ = submitted.send((id, write, pending));
             }
             Ok(())
         };
         let acknowledge = async {
-            while let Some((id, pending)) = queue.recv().await {
-                pending.wait().await?;
+            while let Some((id, write, pending)) = queue.recv().await {
+                let outcome = pending.wait().await?;
+                assert_eq!(outcome.applied + outcome.skipped + outcome.duplicates, write.ids().len(), "{write:?}");
                 self.history.lock().acknowledge(&id);
             }
             Result::<()>::Ok(())
@@ -80,10 +86,38 @@ impl Client {
         Ok(rows)
     }
 
+    /// Reads the change feed, if there is one, from where the last reader got to.
+    pub async fn follow(&self) -> Result<()> {
+        let Some(from) = self.history.lock().bookmark.clone() else { return Ok(()) };
+        let floor = self.history.lock().floor();
+        let table = self.table().await?;
+        let mut request = feed::request(&table, Some(&from.cursor)).await?;
+        request.previous.retain(|&column| table.schema().field(column).name() != SPARE);
+        let (changes, cursor) = feed::read(&table, request).await?;
+        self.history.lock().check_feed(&floor, &from, &changes, cursor);
+        Ok(())
+    }
+
     pub async fn run(&self, job: Job) -> Result<()> {
         let report = self.table().await?.start(job).finish().await?;
         assert_eq!(report.problems, Vec::<String>::new());
         Ok(())
+    }
+
+    /// Rebuilds an index, or adds or drops a column that no write has. Either hands the shards over to a new `Table`.
+    pub async fn alter(&mut self) -> Result<()> {
+        let alteration = match self.table().await?.schema().column(SPARE) {
+            _ if self.random.random_bool(0.3) => {
+                Alteration::CreateIndex { column: "price".into(), kind: IndexKind::BTree, name: None, replace: true }
+            }
+            Ok(_) => Alteration::Drop(SPARE.into()),
+            Err(_) => Alteration::Add(Field::new(SPARE, DataType::Int64, true)),
+        };
+        match self.catalog.alter(TABLE, vec![alteration]).finish().await {
+            // Another client was quicker.
+            Err(Error::Invalid(reason) | Error::AlreadyExists(reason)) if reason.contains(SPARE) => Ok(()),
+            outcome => outcome.map(drop),
+        }
     }
 
     /// Fails as the table's background work does.

@@ -15,9 +15,9 @@ use pennon::table::Table;
 use serde::Deserialize;
 
 use super::disk::Object;
-use crate::kit::Row;
-use crate::kit::model::{Model, Write};
+use crate::kit::model::{Changed, Model, Write};
 use crate::kit::oracle::KEYS;
+use crate::kit::{Row, feed};
 
 /// Which write of which producer.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
@@ -33,6 +33,8 @@ pub struct History {
     shard_of_key: Vec<u32>,
     /// By producer, the number of its last acknowledged write.
     acknowledged: BTreeMap<String, u64>,
+    /// How far the change feed has been read, if the table has one.
+    pub bookmark: Option<Bookmark>,
     pub checked_reads: usize,
 }
 
@@ -42,6 +44,8 @@ struct Shard {
     model: Model,
     /// Its rows at first, and after each write.
     states: Vec<Vec<Row>>,
+    /// What led to each state.
+    changes: Vec<Vec<Changed>>,
     /// The state that each write led to.
     places: BTreeMap<WriteId, usize>,
     /// The state after the last acknowledged write.
@@ -51,20 +55,29 @@ struct Shard {
 /// For each shard, the oldest state that a read may see.
 pub struct Floor(Vec<usize>);
 
+/// A cursor, and the state of each shard that the changes before it lead to.
+#[derive(Clone)]
+pub struct Bookmark {
+    pub cursor: String,
+    states: Vec<usize>,
+}
+
 impl History {
     /// Begins with a new table.
-    pub fn follow(&mut self, table: &Table) {
+    pub fn follow(&mut self, table: &Table, cursor: Option<String>) {
         let root = table.shards().base().dataset().mem_wal_root();
         for shard in table.shards().shards() {
             self.shards.push(Shard {
                 wal: ShardPaths::new(&root, shard.id()).wal,
                 position: shard.status().wal_position,
-                model: Model::default(),
+                model: if table.sequence_column().is_some() { Model::with_sequence() } else { Model::default() },
+                changes: vec![Vec::new()],
                 states: vec![Vec::new()],
                 places: BTreeMap::new(),
                 acknowledged: 0,
             });
         }
+        self.bookmark = cursor.map(|cursor| Bookmark { cursor, states: vec![0; self.shards.len()] });
         self.shard_of_key = buckets(&Int64Array::from_iter_values(0..KEYS), self.shards.len() as u32).unwrap();
     }
 
@@ -106,15 +119,27 @@ impl History {
             let is_logged = self.shards[number].places.contains_key(earlier);
             assert!(is_logged || !self.touches(write, number), "{id:?} overtook {earlier:?} in shard {number}");
         }
+        let changes = self.shards[number].model.apply(&self.sent[&id]);
+        let (changes, mut rows) = (self.own_changes(number, &changes), self.shards[number].model.rows());
+        rows.retain(|row| self.shard_of(row.id) == number);
         let shard = &mut self.shards[number];
-        shard.model.apply(&self.sent[&id]);
-        let own = shard.model.rows().into_iter().filter(|row| self.shard_of_key[row.id as usize] as usize == number);
+        assert!(!shard.places.contains_key(&id), "{id:?} is applied twice in shard {number}");
         shard.places.insert(id, shard.states.len());
-        shard.states.push(own.collect());
+        shard.states.push(rows);
+        shard.changes.push(changes);
     }
 
     fn touches(&self, write: &Write, shard: usize) -> bool {
-        write.ids().iter().any(|&id| self.shard_of_key[id as usize] as usize == shard)
+        matches!(write, Write::Replace { .. }) || write.ids().iter().any(|&id| self.shard_of(id) == shard)
+    }
+
+    fn shard_of(&self, id: i64) -> usize {
+        self.shard_of_key[id as usize] as usize
+    }
+
+    fn own_changes(&self, shard: usize, changes: &[Changed]) -> Vec<Changed> {
+        let is_own = |(old, new): &&Changed| old.iter().chain(new).all(|row| self.shard_of(row.id) == shard);
+        changes.iter().filter(is_own).cloned().collect()
     }
 
     pub fn acknowledge(&mut self, id: &WriteId) {
@@ -148,8 +173,7 @@ impl History {
     pub fn check(&mut self, floor: &Floor, ids: Option<&[i64]>, rows: &[Row]) {
         let is_asked = |row: &&Row| ids.is_none_or(|ids| ids.contains(&row.id));
         for (number, (shard, &floor)) in self.shards.iter().zip(&floor.0).enumerate() {
-            let read: Vec<_> =
-                rows.iter().filter(|row| self.shard_of_key[row.id as usize] as usize == number).collect();
+            let read: Vec<_> = rows.iter().filter(|row| self.shard_of(row.id) == number).collect();
             let matches = |state: &Vec<Row>| state.iter().filter(is_asked).eq(read.iter().copied());
             if !shard.states[floor..].iter().any(matches) {
                 let expected: Vec<_> = shard.states[floor].iter().filter(is_asked).collect();
@@ -161,6 +185,19 @@ impl History {
                 );
             }
         }
+        self.checked_reads += 1;
+    }
+
+    /// `changes` were read from `from` up to `cursor`. None may be missing, repeated or out of its key's order.
+    pub fn check_feed(&mut self, floor: &Floor, from: &Bookmark, changes: &[Changed], cursor: String) {
+        let reached = |(number, shard): (usize, &Shard)| {
+            let (read, first) = (feed::by_key(self.own_changes(number, changes)), from.states[number]);
+            let up_to = |last: usize| feed::by_key(shard.changes[first + 1..last + 1].concat());
+            let least = floor.0[number].max(first);
+            let last = (least..shard.states.len()).find(|&last| up_to(last) == read);
+            last.unwrap_or_else(|| panic!("the feed of shard {number} gives {read:?}\nand not {:?}", up_to(least)))
+        };
+        self.bookmark = Some(Bookmark { cursor, states: self.shards.iter().enumerate().map(reached).collect() });
         self.checked_reads += 1;
     }
 }

@@ -10,7 +10,8 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 
-use crate::kit::definition;
+use crate::kit::model::Write;
+use crate::kit::{definition, feed};
 
 /// What may become of a request to the store.
 #[derive(Debug, Clone, Copy, PartialEq, Hash)]
@@ -84,6 +85,10 @@ impl Plan {
         // Index files are most of a run's cost, and have little part in the protocol.
         let mut definition = Definition { shards: pick(random, [1, 1, 2, 3]), ..definition() };
         definition.indexes.retain(|_| random.random_bool(0.3));
+        definition.sequence = random.random_bool(0.3).then(|| "price".into());
+        if random.random_bool(0.3) {
+            definition.options = feed::options();
+        }
         let memory = pick(random, [16 << 20, 1 << 30]);
         let mut settings = Settings {
             memtable_rows: random.random_range(15..100),
@@ -107,6 +112,18 @@ impl Plan {
             settings,
             definition,
         }
+    }
+
+    pub fn has_feed(&self) -> bool {
+        self.definition.options.feed.is_some()
+    }
+
+    /// A delete or update by filter is left out. It finds its keys before its turn, so its place in the WAL is not
+    /// the whole of its order among other clients' writes.
+    pub fn write(&self, random: &mut StdRng, now: Duration) -> Write {
+        let least_sequence = self.definition.sequence.as_ref().map(|_| (now.as_secs() as i64 / 2).min(15));
+        let mut writes = std::iter::repeat_with(|| Write::any(random, least_sequence));
+        writes.find(|write| !matches!(write, Write::DeleteWithText(_) | Write::RaisePrices { .. })).unwrap()
     }
 }
 

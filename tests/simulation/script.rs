@@ -7,18 +7,16 @@ use pennon::error::{Error, Result};
 use pennon::format::wal::is_fence;
 use pennon::table::Job;
 use rand::rngs::StdRng;
-use rand::seq::{IndexedRandom, IteratorRandom};
+use rand::seq::{IndexedMutRandom, IndexedRandom, IteratorRandom};
 use rand::{RngExt, SeedableRng};
 use tokio::task::JoinHandle;
 
-use super::clients::{Client, TABLE};
+use super::clients::{ANONYMOUS, Client, TABLE};
 use super::disk::Disk;
 use super::plan::{Doom, Fault, Trouble, pick};
 use super::world::{NodeId, Record, World};
-use crate::kit::model::Write;
 use crate::kit::{GENERATION, Row, WAL, read_with_stock_lance};
 
-const PRODUCERS: usize = 3;
 const MOST_NODES: usize = 3;
 /// No call takes this long in a calm.
 const STUCK: Duration = Duration::from_secs(600);
@@ -28,16 +26,13 @@ const CLEAN_UP: Job = Job::Optimize { older_than: Some(Duration::ZERO), retentio
 
 struct Script {
     world: World,
-    /// Each producer's name, and its last stream.
-    producers: [(String, Option<Call>); PRODUCERS],
-    calls: Vec<Call>,
+    producers: [String; 3],
+    calls: Vec<(NodeId, JoinHandle<Result<()>>)>,
     stopping: Vec<(NodeId, JoinHandle<()>)>,
 }
 
-type Call = (NodeId, JoinHandle<Result<()>>);
-
 pub fn run(seed: u64, is_printed: bool) -> Record {
-    let producers = std::array::from_fn(|number| (format!("p{number}"), None));
+    let producers = ["named", "other", ANONYMOUS].map(String::from);
     let mut script = Script { world: World::new(seed, is_printed), producers, calls: Vec::new(), stopping: Vec::new() };
     script.create();
     script.storm();
@@ -56,7 +51,8 @@ impl Script {
         let (node, definition) = (self.start(), self.world.plan.definition.clone());
         let create = |client: Client| async move {
             let table = client.catalog.create(TABLE, definition).await?;
-            client.history.lock().follow(&table);
+            let cursor = table.cursors().await.ok().map(|(earliest, _)| earliest);
+            client.history.lock().follow(&table, cursor);
             Result::<()>::Ok(())
         };
         self.finish(node, "create", create).unwrap();
@@ -72,12 +68,14 @@ impl Script {
             match (node.copied(), random.random_range(0..100)) {
                 (None, _) => _ = self.start(),
                 (Some(node), 0..45) => self.write(node),
-                (Some(node), 45..60) => self.call(node, "get", |mut client| async move { client.get().await }),
-                (Some(node), 60..75) => {
+                (Some(node), 45..50) => self.call(node, "follow", |client| async move { client.follow().await }),
+                (Some(node), 50..62) => self.call(node, "get", |mut client| async move { client.get().await }),
+                (Some(node), 62..75) => {
                     self.call(node, "read", |mut client| async move { client.read().await.map(drop) })
                 }
                 (Some(node), 75..79) => self.call(node, "status", |client| async move { client.status().await }),
-                (Some(node), 79..88) => self.job(node),
+                (Some(node), 79..86) => self.job(node),
+                (Some(node), 86..88) => self.call(node, "alter", |mut client| async move { client.alter().await }),
                 (Some(node), _) => self.trouble(node),
             }
             let World { random, plan, .. } = &mut self.world;
@@ -105,22 +103,17 @@ impl Script {
     }
 
     fn write(&mut self, node: NodeId) {
-        let World { random, history, .. } = &mut self.world;
-        let slot = random.random_range(0..PRODUCERS);
-        let (producer, stream) = &mut self.producers[slot];
-        // A producer may give up on a stream that hangs or has failed, and another takes its place.
-        let backlog = history.lock().unacknowledged(producer).len();
-        if stream.is_some() || backlog > 0 && random.random_bool(0.3) {
+        let World { random, history, plan, now, .. } = &mut self.world;
+        let producer = self.producers.choose_mut(random).unwrap();
+        // A producer whose stream hangs or has failed sends it again, or gives up and leaves its place to another.
+        if !history.lock().unacknowledged(producer).is_empty() && random.random_bool(0.3) {
             producer.push('\'');
-            self.calls.extend(stream.take());
         }
         for _ in 0..pick(random, [1, 1, 3]) {
-            history.lock().add(producer, Write::random(random));
+            history.lock().add(producer, plan.write(random, *now));
         }
         let producer = producer.clone();
-        let stream =
-            self.spawn(node, &format!("write {producer}"), |client| async move { client.write(&producer).await });
-        self.producers[slot].1 = Some((node, stream));
+        self.call(node, &format!("write {producer}"), |client| async move { client.write(&producer).await });
     }
 
     fn job(&mut self, node: NodeId) {
@@ -149,9 +142,7 @@ impl Script {
 
     /// Checks the calls that have ended, and ends the nodes that have stopped.
     fn tidy(&mut self) {
-        let has_ended = |(_, call): &mut Call| call.is_finished();
-        let mut ended: Vec<_> = self.calls.extract_if(.., has_ended).collect();
-        ended.extend(self.producers.iter_mut().filter_map(|(_, stream)| stream.take_if(has_ended)));
+        let ended: Vec<_> = self.calls.extract_if(.., |(_, call)| call.is_finished()).collect();
         for (node, call) in ended {
             // A crash cancels a call.
             if let Ok(Err(error)) = call.now_or_never().unwrap() {
@@ -182,12 +173,12 @@ impl Script {
     fn calm(&mut self) -> NodeId {
         self.world.is_stormy = false;
         self.world.nodes.values_mut().for_each(|node| node.doom = None);
-        self.calls.extend(self.producers.iter_mut().filter_map(|(_, stream)| stream.take()));
         self.wait_until("the storm's calls", |script| {
             script.tidy();
             script.calls.is_empty() && script.stopping.is_empty()
         });
-        self.world.history.lock().add("last", Write::to_every_shard(&mut self.world.random));
+        let World { random, history, plan, now, .. } = &mut self.world;
+        history.lock().add("last", plan.write(random, *now));
         let recover = |client: Client| async move { client.await_recovery("last").await };
         while let Some(&node) = self.world.nodes.keys().next_back() {
             let Err(error) = self.finish(node, "recover", recover) else { return node };
@@ -212,13 +203,17 @@ impl Script {
         }
         let rows = self.finish(node, "read", read).unwrap();
         assert_eq!(rows, before);
+        self.finish(node, "follow", |client| async move { client.follow().await }).unwrap();
         let floor = self.world.history.lock().newest();
         self.world.history.lock().check(&floor, None, &rows);
 
         for object in self.world.disk.objects() {
             let path = &object.meta.location;
             let is_logged = path.as_ref().contains(WAL) && !is_fence(object.bytes.clone(), path).unwrap();
-            assert!(!is_logged && !path.as_ref().contains(GENERATION), "cleanup left {path}");
+            assert!(
+                (!is_logged || self.world.plan.has_feed()) && !path.as_ref().contains(GENERATION),
+                "cleanup left {path}"
+            );
         }
         rows
     }

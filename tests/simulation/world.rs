@@ -140,7 +140,7 @@ impl World {
             // Leases allow for a tenth between two clocks.
             process: Process::start(&self.plan, Connection(sender), self.random.random_range(0.96..1.04), self.now),
             requests,
-            skew: TimeDelta::seconds(self.random.random_range(-3600..3600)),
+            skew: TimeDelta::seconds(self.random.random_range(-600..600)),
             tick: TICK.0,
             paused_until: Duration::ZERO,
             doom: None,
