@@ -11,6 +11,11 @@ mkdir -p "$cache"
 export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$cache/target}"
 export PENNON_BIN="$CARGO_TARGET_DIR/release/pennon"
 
+# One build serves all the tests, and shares its dependencies with the release build.
+# shellcheck disable=SC2034
+cargo_test=(cargo test --locked --release --workspace
+    --config profile.release.package.pennon.opt-level=1 --config profile.release.package.pennon.debug-assertions=true)
+
 have() { command -v "$1" > /dev/null; }
 say() { echo "==> $*" >&2; }
 fail() {
