@@ -12,6 +12,7 @@ import suite_limits
 import suite_pipelines
 import suite_python
 import suite_queries
+import suite_rest
 import suite_scale
 import suite_soak
 import suite_spark
@@ -27,6 +28,7 @@ SUITES = {
     "limits": suite_limits.PARTS,
     "pipelines": suite_pipelines.PARTS,
     "python": suite_python.PARTS,
+    "rest": suite_rest.PARTS,
     "soak": suite_soak.PARTS,
     "spark": suite_spark.PARTS,
 }

@@ -100,7 +100,7 @@ need_minio() {
     "$conda" create --quiet --yes --prefix "$cache/minio" --override-channels --channel conda-forge minio-server >&2
 }
 
-need_npm() { have azurite-blob || have npm || install_packages "nodejs npm" node; }
+need_npm() { have npm || install_packages "nodejs npm" node; }
 
 need_azurite() {
     AZURITE_BIN="${AZURITE_BIN:-$(command -v azurite-blob || echo "$cache/azurite/node_modules/.bin/azurite-blob")}"
@@ -108,6 +108,17 @@ need_azurite() {
     [ ! -x "$AZURITE_BIN" ] || return 0
     say "Installing Azurite in $cache"
     npm install --silent --no-audit --no-fund --ignore-scripts --prefix "$cache/azurite" azurite@3.35.0 >&2
+}
+
+# Its optional packages are large, so only this machine's engine is named.
+need_lancedb_node() {
+    export LANCEDB_NODE_MODULES="$cache/lancedb-node/node_modules"
+    [ ! -d "$LANCEDB_NODE_MODULES/@lancedb/lancedb" ] || return 0
+    say "Installing LanceDB's Node client in $cache"
+    local engine
+    engine=$(node -p 'process.platform + "-" + process.arch + (process.platform == "linux" ? "-gnu" : "")')
+    npm install --silent --no-audit --no-fund --ignore-scripts --omit=optional --prefix "$cache/lancedb-node" \
+        @lancedb/lancedb@0.40.0 "@lancedb/lancedb-$engine@0.40.0" apache-arrow@18.1.0 >&2
 }
 
 need_java() { java -version 2> /dev/null || install_packages default-jre-headless openjdk@17; }

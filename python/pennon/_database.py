@@ -97,7 +97,7 @@ class _Calls(CatalogCalls, Generic[_Table]):
     ) -> _Table:
         """Creates a table, with one shard by default, and writes `rows` to it. Without `schema`, they give the types.
 
-        Without `key`, the key is what the schema marks as Lance's primary key. A table with none is append-only.
+        Without `key`, the key is what the schema marks as Lance's primary key. With none, an upsert only adds rows.
         `shard_by` is the key column whose hash picks a row's shard, by default the first.
 
         For each key, the greatest value in the `sequence` column wins, and a deleted key's is remembered for

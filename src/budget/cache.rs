@@ -3,6 +3,7 @@
 use std::any::{Any, TypeId};
 use std::future::Future;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use object_store::path::Path;
 use quick_cache::sync::DefaultLifecycle;
@@ -19,15 +20,18 @@ pub trait Cached: Any + Send + Sync {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Key(Path, TypeId, u64);
+struct Key(Path, TypeId, u64, Scope);
+
+/// Tells one store's objects from another's of the same path.
+type Scope = u64;
 
 /// Hashes as `Key` does, so that a hit allocates nothing.
 #[derive(Hash)]
-struct BorrowedKey<'a>(&'a Path, TypeId, u64);
+struct BorrowedKey<'a>(&'a Path, TypeId, u64, Scope);
 
 impl Equivalent<Key> for BorrowedKey<'_> {
     fn equivalent(&self, key: &Key) -> bool {
-        (self.2, self.1, self.0) == (key.2, key.1, &key.0)
+        (self.2, self.1, self.3, self.0) == (key.2, key.1, key.3, &key.0)
     }
 }
 
@@ -41,7 +45,8 @@ impl Weighter<Key, Arc<dyn Cached>> for ByBytes {
 }
 
 /// An entry is named by the object that it came from, its Rust type, and a number of the caller's choice.
-pub struct Cache(quick_cache::sync::Cache<Key, Arc<dyn Cached>, ByBytes, foldhash::fast::RandomState>);
+#[derive(Debug)]
+pub struct Cache(Arc<quick_cache::sync::Cache<Key, Arc<dyn Cached>, ByBytes, foldhash::fast::RandomState>>, Scope);
 
 impl Cache {
     pub(super) fn new(bytes: usize) -> Self {
@@ -52,7 +57,15 @@ impl Cache {
             .weight_capacity(bytes as u64)
             .build()
             .expect("both capacities are set");
-        Self(quick_cache::sync::Cache::with_options(options, ByBytes, Default::default(), DefaultLifecycle::default()))
+        let entries =
+            quick_cache::sync::Cache::with_options(options, ByBytes, Default::default(), DefaultLifecycle::default());
+        Self(Arc::new(entries), 0)
+    }
+
+    /// The same memory, for the objects of one more store.
+    pub fn for_new_store(&self) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(self.0.clone(), NEXT.fetch_add(1, Ordering::Relaxed))
     }
 
     pub(super) fn resize(&self, bytes: usize) {
@@ -69,11 +82,11 @@ impl Cache {
     }
 
     pub fn get<T: Cached>(&self, object: &Path, part: u64) -> Option<Arc<T>> {
-        self.0.get(&BorrowedKey(object, TypeId::of::<T>(), part)).map(downcast)
+        self.0.get(&BorrowedKey(object, TypeId::of::<T>(), part, self.1)).map(downcast)
     }
 
     pub fn insert<T: Cached>(&self, object: &Path, part: u64, value: Arc<T>) {
-        self.0.insert(Key(object.clone(), TypeId::of::<T>(), part), value);
+        self.0.insert(Key(object.clone(), TypeId::of::<T>(), part, self.1), value);
     }
 
     /// Callers that miss together share one load. A failure is not cached.
@@ -86,7 +99,7 @@ impl Cache {
         if let Some(value) = self.get(object, part) {
             return Ok(value);
         }
-        let key = Key(object.clone(), TypeId::of::<T>(), part);
+        let key = Key(object.clone(), TypeId::of::<T>(), part, self.1);
         // Boxed, so that a hit does not pay for moving the loader's large future.
         let load = Box::pin(async { Ok::<Arc<dyn Cached>, Error>(Arc::new(load().await?)) });
         self.0.get_or_insert_async(&key, load).await.map(downcast)
@@ -94,7 +107,7 @@ impl Cache {
 
     /// Drops what came from the objects that are no longer read.
     pub fn forget(&self, gone: impl Fn(&Path) -> bool) {
-        self.0.retain(|key, _| !gone(&key.0));
+        self.0.retain(|key, _| key.3 != self.1 || !gone(&key.0));
     }
 }
 

@@ -29,7 +29,7 @@ pub struct Create {
     /// Take the columns from this Parquet, Arrow, JSON or CSV file, or a folder of them. `-` is standard input
     #[arg(long, value_name = "FILE")]
     like: PathBuf,
-    /// The columns that identify a row. A table with no key is append-only
+    /// The columns that identify a row. With none, rows are only added, or deleted by filter
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     key: Vec<String>,
     /// An integer or timestamp column. Of a key's rows the one with the greatest value wins, not the last to arrive
@@ -82,7 +82,7 @@ impl Create {
         };
         let info = session.client.stub().create_table(request).await?.into_inner();
         if info.key.is_empty() {
-            note("With no --key, the table is append-only: its rows cannot be replaced or deleted.");
+            note("With no --key, an upsert only adds rows, and never replaces one.");
         }
         tables::describe(&info, &mut session.out)
     }

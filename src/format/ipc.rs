@@ -2,11 +2,13 @@
 //!
 //! Arrow's own readers allocate what a length field claims, and panic on some bad offsets.
 
+mod decoder;
+
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::buffer::Buffer;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::{read_dictionary, read_record_batch};
@@ -14,6 +16,7 @@ use arrow::ipc::{self, MessageHeader};
 use bytes::Bytes;
 use bytesize::ByteSize;
 
+pub use self::decoder::Decoder;
 use crate::error::{Error, Result};
 
 const CONTINUATION: [u8; 4] = [0xFF; 4];
@@ -35,8 +38,14 @@ pub struct Stream {
 }
 
 pub fn read(bytes: Bytes, limits: Limits) -> Result<Stream> {
-    let reader = Reader::new(bytes, limits)?;
-    catch_unwind(AssertUnwindSafe(|| reader.read())).unwrap_or_else(|_| Err(malformed("its parts do not agree")))
+    let mut reader = Reader::new(bytes, limits)?;
+    while reader.message()? {}
+    let (schema, batches) = reader.take_batches()?;
+    Ok(Stream { schema, batches, trailer: reader.rest })
+}
+
+fn check_framing(start: &[u8]) -> Result<()> {
+    if start.starts_with(b"ARROW1") { Err(malformed("it is in Arrow's file format")) } else { Ok(()) }
 }
 
 /// What the buffers of a stream come to once decompressed, found without decoding any.
@@ -61,45 +70,56 @@ struct Reader {
     limits: Limits,
     bytes: usize,
     rows: usize,
+    schema: Option<SchemaRef>,
+    dictionaries: HashMap<i64, ArrayRef>,
+    batches: Vec<RecordBatch>,
 }
 
 impl Reader {
     fn new(bytes: Bytes, limits: Limits) -> Result<Self> {
-        if bytes.starts_with(b"ARROW1") {
-            return Err(malformed("it is in Arrow's file format"));
-        }
-        Ok(Self { rest: Buffer::from(bytes), limits, bytes: 0, rows: 0 })
+        check_framing(&bytes).map(|()| Self { rest: Buffer::from(bytes), ..Self::empty(limits) })
     }
 
-    fn read(mut self) -> Result<Stream> {
-        let mut schema: Option<SchemaRef> = None;
-        let mut dictionaries = HashMap::new();
-        let mut batches = Vec::new();
-        while let Some(header) = self.header()? {
-            let message = ipc::root_as_message(&header).map_err(malformed)?;
-            let body = self.take(message.bodyLength())?;
-            let version = message.version();
-            let empty = || malformed("a message has no header");
-            match (message.header_type(), &schema) {
-                (MessageHeader::Schema, None) => {
-                    schema = Some(Arc::new(ipc::convert::fb_to_schema(message.header_as_schema().ok_or_else(empty)?)));
-                }
-                (MessageHeader::DictionaryBatch, Some(schema)) => {
-                    let dictionary = message.header_as_dictionary_batch().ok_or_else(empty)?;
-                    self.check(dictionary.data().ok_or_else(empty)?, &body)?;
-                    read_dictionary(&body, dictionary, schema, &mut dictionaries, &version).map_err(malformed)?;
-                }
-                (MessageHeader::RecordBatch, Some(schema)) => {
-                    let batch = message.header_as_record_batch().ok_or_else(empty)?;
-                    self.rows = self.rows.saturating_add(batch.length() as usize);
-                    self.check(batch, &body)?;
-                    let batch = read_record_batch(&body, batch, schema.clone(), &dictionaries, None, &version);
-                    batches.push(batch.map_err(malformed)?);
-                }
-                (kind, _) => return Err(malformed(format!("a {kind:?} message is out of place"))),
+    fn empty(limits: Limits) -> Self {
+        let (schema, dictionaries, batches) = Default::default();
+        Self { rest: Buffer::from(Bytes::new()), limits, bytes: 0, rows: 0, schema, dictionaries, batches }
+    }
+
+    /// Reads the next message, and says whether there was one before the end-of-stream marker.
+    fn message(&mut self) -> Result<bool> {
+        let Some(header) = self.header()? else { return Ok(false) };
+        let decoded = catch_unwind(AssertUnwindSafe(|| self.decode(header)));
+        decoded.unwrap_or_else(|_| Err(malformed("its parts do not agree"))).map(|()| true)
+    }
+
+    fn decode(&mut self, header: Buffer) -> Result<()> {
+        let message = ipc::root_as_message(&header).map_err(malformed)?;
+        let body = self.take(message.bodyLength())?;
+        let version = message.version();
+        let empty = || malformed("a message has no header");
+        match (message.header_type(), self.schema.clone()) {
+            (MessageHeader::Schema, None) => {
+                self.schema = Some(Arc::new(ipc::convert::fb_to_schema(message.header_as_schema().ok_or_else(empty)?)));
             }
+            (MessageHeader::DictionaryBatch, Some(schema)) => {
+                let dictionary = message.header_as_dictionary_batch().ok_or_else(empty)?;
+                self.check(dictionary.data().ok_or_else(empty)?, &body)?;
+                read_dictionary(&body, dictionary, &schema, &mut self.dictionaries, &version).map_err(malformed)?;
+            }
+            (MessageHeader::RecordBatch, Some(schema)) => {
+                let batch = message.header_as_record_batch().ok_or_else(empty)?;
+                self.rows = self.rows.saturating_add(batch.length() as usize);
+                self.check(batch, &body)?;
+                let batch = read_record_batch(&body, batch, schema, &self.dictionaries, None, &version);
+                self.batches.push(batch.map_err(malformed)?);
+            }
+            (kind, _) => return Err(malformed(format!("a {kind:?} message is out of place"))),
         }
-        Ok(Stream { schema: schema.ok_or_else(|| malformed("it has no schema"))?, batches, trailer: self.rest })
+        Ok(())
+    }
+
+    fn take_batches(&mut self) -> Result<(SchemaRef, Vec<RecordBatch>)> {
+        Ok((self.schema.clone().ok_or_else(|| malformed("it has no schema"))?, std::mem::take(&mut self.batches)))
     }
 
     /// The next message's flatbuffer, or nothing at the end-of-stream marker.
@@ -151,7 +171,7 @@ impl Reader {
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::{ArrayRef, Int64Array, StringArray};
+    use arrow::array::{Int64Array, StringArray};
     use arrow::ipc::CompressionType;
     use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 

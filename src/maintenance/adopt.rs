@@ -7,9 +7,7 @@ use std::sync::Arc;
 
 use arrow::util::display::array_value_to_string;
 use futures::TryStreamExt;
-use lance_core::datatypes::{LANCE_UNENFORCED_PRIMARY_KEY, LANCE_UNENFORCED_PRIMARY_KEY_POSITION, Schema};
 use object_store::path::Path;
-use uuid::Uuid;
 
 use super::head::{Head, MAX_LOSSES};
 use super::merge::{Source, merge};
@@ -18,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::format::dataset::{Column, Dataset, Edit, Settings, State, Streams, key_names};
 use crate::index::RowSet;
 use crate::runtime::Runtimes;
-use crate::schema::{FieldId, Keys, TOMBSTONE, TableSchema};
+use crate::schema::{FieldId, TOMBSTONE, TableSchema};
 use crate::segment::{Segment, StoredSegment};
 use crate::shard::{self, Shard};
 use crate::store::Store;
@@ -108,13 +106,21 @@ async fn begin(dataset: Arc<Dataset>, adoption: &Adoption) -> Result<()> {
         [adoption.key.clone(), key_names(&declared), earlier.map(|earlier| earlier.key.clone()).unwrap_or_default()];
     let key = key.into_iter().find(|key| !key.is_empty()).unwrap_or_default();
     if key.is_empty() && adoption.shards.is_none() && !dataset.has_mem_wal() {
-        let hint = "name one with key=..., or pass shards=1 to serve it as append-only";
+        let hint = "name one with key=..., or pass shards=1 to serve it without one";
         return Err(refusal(&dataset, format!("it declares no key; {hint}")));
     }
-    let schema = Arc::new(with_key(&dataset, &declared, &key)?);
+    if declared.column(TOMBSTONE).is_ok() {
+        return Err(refusal(&dataset, format!("it has a column '{TOMBSTONE}', a name that the MemWAL reserves")));
+    }
+    let keyed = declared.with_key(&key).map_err(|error| refusal(&dataset, error))?;
+    // The next head finds the table's indexes.
+    let schema = TableSchema::new(keyed.lance().as_ref().clone(), Vec::new());
     let is_new_key = schema.key() != declared.key();
     if is_new_key && earlier.is_none() && has_unmerged_rows(&dataset).await? {
-        return Err(refusal(&dataset, "its MemWAL shards were written with no key, so it can only be append-only"));
+        return Err(refusal(
+            &dataset,
+            "its MemWAL shards were written with no key, so it can only be served without one",
+        ));
     }
     // Fragments are marked with the shards of an earlier adoption, whose routing therefore stays.
     let routed = earlier.filter(|earlier| earlier.key == key).map(|earlier| earlier.shards);
@@ -128,14 +134,20 @@ async fn begin(dataset: Arc<Dataset>, adoption: &Adoption) -> Result<()> {
 
     let mut edit = Edit::default();
     if !key.is_empty() {
-        // The key is not known to be free of nulls yet, so it is read as the table declares it.
-        let segment = Arc::new(StoredSegment::open("base".into(), dataset.clone(), Arc::new(declared)).await?);
-        check_nulls(&segment, &schema, streams.sequence).await?;
+        let segment = rows_as_declared(&dataset).await?;
+        if let Some(reason) = describe_nulls(&segment, &schema, streams.sequence).await? {
+            return Err(refusal(&dataset, reason));
+        }
         let keep_first = adoption.repeated_keys == Some(Keep::First);
         let beats = |a, b| (a < b) == keep_first;
         let repeated = repeats::among(&segment, &schema, segment.rows(), streams.sequence, &beats).await?;
         if !repeated.is_empty() && adoption.repeated_keys.is_none() && streams.sequence.is_none() {
-            return Err(refusal(&dataset, describe_repeats(&segment, &schema, &repeated).await?));
+            let hint =
+                "set repeated_keys to keep_first or keep_last to keep that row of each key and delete the others";
+            return Err(refusal(
+                &dataset,
+                format!("{}; {hint}", describe_repeats(&segment, &schema, &repeated).await?),
+            ));
         }
         keys::delete_rows(&segment, &repeated, &mut edit).await?;
     }
@@ -156,43 +168,36 @@ async fn begin(dataset: Arc<Dataset>, adoption: &Adoption) -> Result<()> {
     dataset.commit(&edit).await.map(drop)
 }
 
-/// The table's schema with `key` declared as Lance's primary key, which also makes it required.
-fn with_key(dataset: &Dataset, declared: &TableSchema, key: &[String]) -> Result<TableSchema> {
-    let mut schema: Schema = declared.lance().as_ref().clone();
-    if schema.field(TOMBSTONE).is_some() {
-        return Err(refusal(dataset, format!("it has a column '{TOMBSTONE}', a name that the MemWAL reserves")));
+/// Why the rows do not fit the key of `schema` as they are, if they do not.
+pub(super) async fn check_keys(dataset: &Arc<Dataset>, schema: &TableSchema) -> Result<Option<String>> {
+    let segment = rows_as_declared(dataset).await?;
+    if let Some(reason) = describe_nulls(&segment, schema, None).await? {
+        return Ok(Some(reason));
     }
-    for (position, name) in (1u32..).zip(key) {
-        let field = &mut schema.fields[declared.position(declared.column(name)?)];
-        if !Keys::supports(&field.data_type()) {
-            let reason = format!("a key is an integer, a Boolean, a string or binary, not {}", field.data_type());
-            return Err(refusal(dataset, format!("column '{name}': {reason}")));
-        } else if declared.key().is_empty() {
-            if field.unenforced_primary_key_position.replace(position).is_some() {
-                return Err(refusal(dataset, format!("column '{name}' is in the key twice")));
-            }
-            field.nullable = false;
-            field.metadata.insert(LANCE_UNENFORCED_PRIMARY_KEY.into(), "true".into());
-            field.metadata.insert(LANCE_UNENFORCED_PRIMARY_KEY_POSITION.into(), position.to_string());
-        }
-    }
-    Ok(TableSchema::new(schema, Vec::new()))
+    let repeated = repeats::among(&segment, schema, segment.rows(), None, &|a, b| a > b).await?;
+    if repeated.is_empty() { Ok(None) } else { describe_repeats(&segment, schema, &repeated).await.map(Some) }
 }
 
-async fn check_nulls(segment: &StoredSegment, schema: &TableSchema, sequence: Option<FieldId>) -> Result<()> {
+/// A new key is not known to be free of nulls yet.
+async fn rows_as_declared(dataset: &Arc<Dataset>) -> Result<Arc<StoredSegment>> {
+    StoredSegment::open("base".into(), dataset.clone(), Arc::new(dataset.table_schema()?)).await.map(Arc::new)
+}
+
+async fn describe_nulls(
+    segment: &StoredSegment,
+    schema: &TableSchema,
+    sequence: Option<FieldId>,
+) -> Result<Option<String>> {
     for column in schema.key().iter().copied().chain(sequence) {
         let (role, name) = (if Some(column) == sequence { "sequence" } else { "key" }, schema.field(column).name());
         let chunks = segment.scan_once(segment.rows().clone(), vec![column]);
         let nulls =
             chunks.try_fold(0, |nulls, chunk| std::future::ready(Ok(nulls + chunk.columns[0].null_count()))).await?;
         if nulls > 0 {
-            return Err(refusal(
-                segment.dataset(),
-                format!("its {role} column '{name}' is null in {nulls} of its rows"),
-            ));
+            return Ok(Some(format!("its {role} column '{name}' is null in {nulls} of its rows")));
         }
     }
-    Ok(())
+    Ok(None)
 }
 
 async fn describe_repeats(segment: &StoredSegment, schema: &TableSchema, repeated: &RowSet) -> Result<String> {
@@ -204,20 +209,12 @@ async fn describe_repeats(segment: &StoredSegment, schema: &TableSchema, repeate
     };
     let mut examples = (0..rows.len()).map(key).collect::<Result<Vec<_>>>()?;
     examples.dedup();
-    let hint = "set repeated_keys to keep_first or keep_last to keep that row of each key and delete the others";
-    Ok(format!("{} of its rows repeat a key, such as {}; {hint}", repeated.count(), examples.join(", ")))
-}
-
-async fn stored_shards(dataset: &Dataset) -> Result<Vec<Uuid>> {
-    let folders = dataset.store().folders(&dataset.mem_wal_root()).await?;
-    let mut ids: Vec<_> = folders.iter().filter_map(|folder| folder.filename()?.parse().ok()).collect();
-    ids.sort();
-    Ok(ids)
+    Ok(format!("{} of its rows repeat a key, such as {}", repeated.count(), examples.join(", ")))
 }
 
 /// A dropped table leaves its shards' fences behind, so a shard may well be empty.
 async fn has_unmerged_rows(dataset: &Dataset) -> Result<bool> {
-    for id in stored_shards(dataset).await? {
+    for id in shard::stored_ids(dataset.store(), &dataset.mem_wal_root()).await? {
         if shard::has_unmerged_rows(dataset, id).await? {
             return Ok(true);
         }
@@ -231,7 +228,7 @@ async fn has_unmerged_rows(dataset: &Dataset) -> Result<bool> {
 /// merged on its own, since two may hold the same one.
 async fn drain(dataset: Arc<Dataset>, settings: shard::Settings, runtimes: &Runtimes) -> Result<()> {
     let mut head = Head::settle(dataset.clone(), None).await?;
-    for id in stored_shards(&dataset).await? {
+    for id in shard::stored_ids(dataset.store(), &dataset.mem_wal_root()).await? {
         let shard =
             Shard::open(head.dataset(), head.schema.clone(), id, settings.without_maintenance(), runtimes.clone());
         let shard = shard.await?;

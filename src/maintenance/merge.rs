@@ -139,10 +139,13 @@ impl Merge {
         let unsearched =
             dataset.fragments().iter().filter(|old| !self.superseded.contains_key(&dataset.key_index(old)));
         let mut unsearched: Vec<_> = unsearched.map(|old| (old, Bits::default())).collect();
+        // A fragment from before the table had its buckets names a shard that is gone, and may hold any key.
+        let shards = dataset.shard_ids();
         for source in &self.sources {
             let mut targets: Vec<_> = unsearched.iter_mut().collect();
             targets.retain(|(old, _)| {
-                !source.is_routed || layout::shard_of(old).is_none_or(|shard| shard == source.shard)
+                !source.is_routed
+                    || layout::shard_of(old).is_none_or(|shard| shard == source.shard || !shards.contains(&shard))
             });
             if targets.is_empty() {
                 continue;

@@ -47,7 +47,7 @@ pub struct Maintainer {
     pub(super) base: Base,
     /// Held by the long job that is running.
     pub(super) long_lane: Mutex<Cleaner>,
-    new_version: Notify,
+    pub(super) new_version: Notify,
     errors: parking_lot::Mutex<BTreeMap<Duty, Error>>,
     stopping: CancellationToken,
     running: TaskTracker,

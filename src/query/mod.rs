@@ -2,10 +2,12 @@
 
 mod explain;
 mod fetch;
+mod formula;
 mod get;
 mod ranking;
 mod scan;
 mod search;
+mod select;
 
 pub mod filter;
 
@@ -15,9 +17,11 @@ pub mod vector;
 
 pub use explain::{Step, Trace};
 pub use fetch::Rows;
+pub use formula::Formula;
 pub use get::{get, locate};
 pub use scan::{count, scan};
 pub use search::{Search, search};
+pub use select::Select;
 
 use crate::index::RowId;
 

@@ -18,14 +18,13 @@ use lance_core::datatypes::{
 };
 use lance_core::utils::parse::str_is_truthy;
 
-use super::{IndexKind, IndexSpec, Keys, TOMBSTONE, TableSchema, unknown_column};
+use super::{IndexKind, IndexSpec, TOMBSTONE, TableSchema};
 use crate::error::{Error, Result};
 
 /// Nested fields count too.
 const MAX_FIELDS: usize = 2048;
 const MAX_DEPTH: usize = 16;
 const MAX_NAME_BYTES: usize = 255;
-const MAX_KEY_COLUMNS: usize = 16;
 /// A null of a fixed-size type takes as much room as a value, and a delete is a row of nulls.
 const MAX_FIXED_BYTES: usize = 1 << 20;
 
@@ -37,12 +36,11 @@ impl TableSchema {
     ///
     /// If `key` is empty, the key is the one that Lance's metadata in `columns` declares, if any.
     pub fn define(columns: &Schema, key: &[String], indexes: &[(String, IndexKind)]) -> Result<Self> {
-        let mut fields = defined_columns(columns.fields(), 0)?;
+        let fields = defined_columns(columns.fields(), 0)?;
         let key = if key.is_empty() { declared_key(columns) } else { key.to_vec() };
-        mark_key(&mut fields, &key, columns)?;
-
         let arrow = Schema::new_with_metadata(fields, user_metadata(columns.metadata()));
-        let mut schema = Self::new(LanceSchema::try_from(&arrow).map_err(Error::invalid)?, Vec::new());
+        let mut schema =
+            Self::new(LanceSchema::try_from(&arrow).map_err(Error::invalid)?, Vec::new()).with_key(&key)?;
         for (column, kind) in indexes {
             schema.add_index(column, kind)?;
         }
@@ -96,29 +94,6 @@ fn declared_key(columns: &Schema) -> Vec<String> {
     let mut key: Vec<_> = columns.fields().iter().filter(|field| declared_position(field).is_some()).collect();
     key.sort_by_key(|field| declared_position(field));
     key.into_iter().map(|field| field.name().clone()).collect()
-}
-
-fn mark_key(fields: &mut [Field], key: &[String], columns: &Schema) -> Result<()> {
-    if key.len() > MAX_KEY_COLUMNS {
-        return Err(Error::TooLarge(format!("the key has {} columns, and the limit is {MAX_KEY_COLUMNS}", key.len())));
-    }
-    for (position, name) in key.iter().enumerate() {
-        let field = &mut fields[columns.index_of(name).map_err(|_| unknown_column(name, columns))?];
-        if key[..position].contains(name) {
-            return Err(refused(name, "it is in the key twice"));
-        }
-        if !Keys::supports(field.data_type()) || lance_arrow::json::JsonEncoding::of_field(field).is_some() {
-            let given = field.extension_type_name().map_or_else(|| field.data_type().to_string(), str::to_owned);
-            return Err(refused(
-                name,
-                format!("a key is an integer, a Boolean, a string or variable-length binary, not {given}"),
-            ));
-        }
-        field.set_nullable(false);
-        field.metadata_mut().insert(KEY_MARK.into(), "true".into());
-        field.metadata_mut().insert(KEY_POSITION.into(), (position + 1).to_string());
-    }
-    Ok(())
 }
 
 /// Drops what instructs Lance: another table's field ids and keys, and encoding hints, some of

@@ -2,6 +2,7 @@
 
 mod alter;
 mod conform;
+mod declare_key;
 mod define;
 mod index_spec;
 mod key;
@@ -59,7 +60,7 @@ impl TableSchema {
         &self.ids
     }
 
-    /// The key's columns, in key order. A table with none is append-only.
+    /// The key's columns, in key order. A table may have none.
     pub fn key(&self) -> &[FieldId] {
         &self.key
     }

@@ -17,6 +17,7 @@ mod listener;
 mod metrics;
 mod page;
 mod reply;
+mod rest;
 mod routes;
 mod service;
 pub mod status;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
+use arrow::ipc::writer::{FileWriter, IpcWriteOptions, StreamWriter};
 use bytes::Bytes;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -29,13 +29,40 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 pub(super) type Stream<T> = BoxStream<'static, Result<T, Status>>;
 
-/// A reply as one Arrow IPC stream, cut into chunks wherever they fill up.
+/// A reply as one Arrow IPC stream or file, cut into chunks wherever they fill up.
 pub(super) struct Chunks {
     rows: Rows,
     trace: Arc<Trace>,
     /// Gone once the rows have ended.
-    writer: Option<StreamWriter<Vec<u8>>>,
+    writer: Option<Writer>,
     encoded: Bytes,
+}
+
+enum Writer {
+    Stream(StreamWriter<Vec<u8>>),
+    File(FileWriter<Vec<u8>>),
+}
+
+impl Writer {
+    /// Writes a batch, or else the end, and gives what has been written and not taken.
+    fn write(&mut self, batch: Option<&RecordBatch>) -> Result<&mut Vec<u8>> {
+        Ok(match self {
+            Self::Stream(writer) => {
+                match batch {
+                    Some(batch) => writer.write(batch)?,
+                    None => writer.finish()?,
+                }
+                writer.get_mut()
+            }
+            Self::File(writer) => {
+                match batch {
+                    Some(batch) => writer.write(batch)?,
+                    None => writer.finish()?,
+                }
+                writer.get_mut()
+            }
+        })
+    }
 }
 
 impl Chunks {
@@ -43,19 +70,27 @@ impl Chunks {
     pub async fn start(rows: Rows, trace: Arc<Trace>) -> Result<Self> {
         let options = IpcWriteOptions::try_new(8, false, arrow::ipc::MetadataVersion::V5)?;
         let writer =
-            Some(StreamWriter::try_new_with_options(Vec::with_capacity(4096), &convert::shown(&rows.schema), options)?);
-        Self { rows, trace, writer, encoded: Bytes::new() }.fill().await
+            StreamWriter::try_new_with_options(Vec::with_capacity(4096), &convert::shown(&rows.schema), options)?;
+        Self { rows, trace, writer: Some(Writer::Stream(writer)), encoded: Bytes::new() }.fill().await
+    }
+
+    /// As `start`, in Arrow's file format.
+    pub async fn start_file(rows: Rows) -> Result<Self> {
+        let writer = FileWriter::try_new(Vec::with_capacity(4096), &convert::shown(&rows.schema))?;
+        Self { rows, trace: Arc::default(), writer: Some(Writer::File(writer)), encoded: Bytes::new() }.fill().await
+    }
+
+    /// The reply, if it is short enough to be complete already.
+    pub fn whole(&self) -> Option<Bytes> {
+        self.writer.is_none().then(|| self.encoded.clone())
     }
 
     async fn fill(mut self) -> Result<Self> {
         while let Some(writer) = self.writer.as_mut().filter(|_| self.encoded.is_empty()) {
-            let batch = self.rows.batches.try_next().await?;
-            match &batch {
-                Some(batch) => writer.write(&convert_lance_json_to_arrow(batch)?)?,
-                None => writer.finish()?,
-            }
-            if batch.is_none() || writer.get_ref().len() >= CHUNK_BYTES {
-                self.encoded = std::mem::take(writer.get_mut()).into();
+            let batch = self.rows.batches.try_next().await?.as_ref().map(convert_lance_json_to_arrow).transpose()?;
+            let written = writer.write(batch.as_ref())?;
+            if batch.is_none() || written.len() >= CHUNK_BYTES {
+                self.encoded = std::mem::take(written).into();
             }
             if batch.is_none() {
                 self.writer = None;

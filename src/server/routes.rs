@@ -44,6 +44,7 @@ impl Routes {
             .route("/readyz", get(readiness))
             .route("/metrics", get(metrics::serve))
             .merge(super::page::router())
+            .merge(super::rest::router())
             .layer(DefaultBodyLimit::disable());
         Ok(Self { grpc: grpc.prepare().into_axum_router(), http: http.with_state(()) })
     }

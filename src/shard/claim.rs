@@ -11,6 +11,7 @@ use object_store::path::Path;
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use super::backlog::stored_ids;
 use super::garbage::{self, Kept};
 use super::manifests::{self, Manifests};
 use crate::error::{Error, Result};
@@ -127,8 +128,7 @@ pub async fn discard_shards(store: &Store, table: &Path, runtimes: &Runtimes) ->
     };
     let mut shards = Vec::new();
     for root in store.folders(table).await?.iter().filter(|folder| folder.as_ref().ends_with(MEM_WAL_SUFFIX)) {
-        let ids = store.folders(root).await?.into_iter().filter_map(|folder| folder.filename()?.parse().ok());
-        shards.extend(ids.map(|id| ShardPaths::new(root, id)));
+        shards.extend(stored_ids(store, root).await?.into_iter().map(|id| ShardPaths::new(root, id)));
     }
     Ok(try_join_all(shards.into_iter().map(discard)).await?.into_iter().sum())
 }

@@ -41,7 +41,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
-pub use self::backlog::has_unmerged_rows;
+pub use self::backlog::{has_unmerged_rows, stored_ids};
 pub use self::claim::discard_shards;
 use self::commit::InTurn;
 pub use self::flush::Flushed;
@@ -57,6 +57,7 @@ pub use self::write::{
 };
 use crate::error::{Error, Result};
 use crate::format::dataset::Dataset;
+use crate::format::shard_manifest::ShardManifest;
 use crate::runtime::Runtimes;
 use crate::schema::TableSchema;
 
@@ -168,6 +169,11 @@ impl Shard {
         self.send(Request::InTurn(InTurn::Freeze { only: None, reply }))?;
         let through = frozen.await.map_err(|_| self.state.stopped())?;
         flush::wait(&self.state, through, before).await
+    }
+
+    /// The newest that this owner has written.
+    pub fn manifest(&self) -> ShardManifest {
+        ShardManifest::clone(&self.state.manifests.current())
     }
 
     /// The flushed generations that are not yet retired, oldest first.

@@ -36,7 +36,15 @@ impl Store {
         };
         let objects = bucket(&url, options).await.map_err(|error| refused(location, error))?;
         let (location, _hidden) = (location.to_owned(), hidden);
-        let store = Self(Arc::new(Shared { objects, folder: None, folders: None, location, budget, _hidden }));
+        let store = Self(Arc::new(Shared {
+            objects,
+            folder: None,
+            folders: None,
+            location,
+            cache: budget.cache().for_new_store(),
+            budget,
+            _hidden,
+        }));
         store.check_conditional_puts().await?;
         Ok(store)
     }
@@ -69,6 +77,7 @@ impl Store {
             folder: Some(folder),
             folders,
             location,
+            cache: budget.cache().for_new_store(),
             budget,
             _hidden: Hidden::default(),
         })))

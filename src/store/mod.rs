@@ -37,6 +37,7 @@ struct Shared {
     folders: Option<Arc<dyn Folders>>,
     location: String,
     budget: Budget,
+    cache: Cache,
     _hidden: Hidden,
 }
 
@@ -50,7 +51,15 @@ pub enum Created {
 impl Store {
     pub fn new(objects: Arc<dyn ObjectStore>, budget: Budget) -> Self {
         let location = objects.to_string();
-        Self(Arc::new(Shared { objects, folder: None, folders: None, location, budget, _hidden: Hidden::default() }))
+        Self(Arc::new(Shared {
+            objects,
+            folder: None,
+            folders: None,
+            location,
+            cache: budget.cache().for_new_store(),
+            budget,
+            _hidden: Hidden::default(),
+        }))
     }
 
     /// The folder or URL, which holds no secret.
@@ -73,7 +82,7 @@ impl Store {
     }
 
     pub fn cache(&self) -> &Cache {
-        self.0.budget.cache()
+        &self.0.cache
     }
 
     /// Where an object lies if the store is a local folder, for reads too small to be worth a thread hop.

@@ -23,6 +23,12 @@ pub struct Definition {
 }
 
 impl Definition {
+    /// One shard and no indexes, with the key that the columns declare.
+    pub fn of(columns: SchemaRef) -> Self {
+        let (key, indexes, options) = Default::default();
+        Self { columns, key, indexes, shards: 1, shard_by: None, sequence: None, options }
+    }
+
     pub(super) fn streams(&self, schema: &TableSchema) -> Result<Streams> {
         self.options.applied_to(Streams::new(schema, self.sequence.as_deref())?, schema)
     }

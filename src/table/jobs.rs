@@ -74,7 +74,7 @@ impl Table {
         }
     }
 
-    async fn flush(&self, progress: &Progress) -> Result<()> {
+    pub(super) async fn flush(&self, progress: &Progress) -> Result<()> {
         progress.stage("flushing");
         let flushes = tokio::select! {
             biased;

@@ -39,7 +39,7 @@ fn check(name: &str, kind: &str) -> Result<()> {
 }
 
 /// The namespace that holds a table or another namespace.
-pub fn namespace_of(name: &str) -> &str {
+pub(super) fn namespace_of(name: &str) -> &str {
     name.rsplit_once(SEPARATOR).map_or("", |(namespace, _)| namespace)
 }
 

@@ -105,6 +105,12 @@ impl Dataset {
         &self.manifest().fragments
     }
 
+    /// The size of the data files, as far as the manifest records it.
+    pub fn data_bytes(&self) -> u64 {
+        let files = self.fragments().iter().flat_map(|fragment| &fragment.files);
+        files.filter_map(|file| file.file_size_bytes.get()).map(u64::from).sum()
+    }
+
     pub fn fragment(&self, id: u32) -> Option<&Fragment> {
         let fragments = self.fragments();
         fragments.binary_search_by_key(&id.into(), |fragment| fragment.id).ok().map(|at| &fragments[at])

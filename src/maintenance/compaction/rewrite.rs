@@ -21,7 +21,7 @@ use crate::maintenance::{Progress, indexes, keys};
 use crate::segment::{Segment, StoredSegment};
 
 /// A chunk of rows, the writer's pages, and the parts that it is uploading.
-const COPY_BYTES: usize = 64 << 20;
+pub(in crate::maintenance) const COPY_BYTES: usize = 64 << 20;
 
 /// A rewrite whose files are durable.
 pub(super) struct Rewrite {

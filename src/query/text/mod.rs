@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use futures::future::try_join_all;
 
+pub use self::parse::QUOTES;
 use super::{Hit, Trace};
 use crate::error::{Error, Result};
 use crate::index::text::{Analyzer, List, Place, Statistics, Stretch, Terms, Top, Totals};

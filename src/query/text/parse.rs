@@ -5,7 +5,7 @@ use crate::index::text::Clause;
 
 const MAX_QUERY_BYTES: usize = 16 << 10;
 /// Keyboards and editors put any of these in place of a plain double quote, at either end.
-const QUOTES: [char; 8] = ['"', '“', '”', '„', '‟', '«', '»', '＂'];
+pub const QUOTES: [char; 8] = ['"', '“', '”', '„', '‟', '«', '»', '＂'];
 
 /// Quotes pair up from the left. One that is left over is ordinary text.
 pub(super) fn clauses(query: &str) -> Result<Vec<Clause<'_>>> {

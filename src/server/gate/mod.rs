@@ -8,17 +8,16 @@ mod site;
 
 use std::sync::{Arc, OnceLock};
 
-use axum::Json;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderValue, Request, StatusCode, Version};
+use http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderValue, Request, Version};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
-use tonic::{Code, Status};
+use tonic::Status;
 
 use self::request::{Reader, Shape, check_size};
 use self::response::Counted;
@@ -30,6 +29,7 @@ use super::descriptors::Rpc;
 use super::limits::{self, CALLS_PER_CONNECTION};
 use super::listener::Connection;
 use super::metrics;
+use super::rest::Failure;
 use super::routes::Routes;
 use crate::table::Catalog;
 
@@ -107,7 +107,8 @@ impl Gate {
             let word = uri.path().trim_end_matches('/').rsplit('/').next().unwrap_or_default();
             metrics::answered(&format!("/{word}"), started);
         }
-        let mut response = failure.get().map_or(response, http_error);
+        // The handler of a stream reports a failure itself, with what it had stored by then.
+        let mut response = failure.get().filter(|_| shape != Shape::HttpStream).map_or(response, http_error);
         response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         response
     }
@@ -133,18 +134,6 @@ pub(super) fn refuse(request: Request<Incoming>, refusal: Status) -> Response {
     http_error(&refusal)
 }
 
-/// In the form of the Lance Namespace API's errors, whose codes these are.
 pub(super) fn http_error(error: &Status) -> Response {
-    let (status, code) = match error.code() {
-        Code::Unauthenticated => (StatusCode::UNAUTHORIZED, 16),
-        Code::PermissionDenied => (StatusCode::FORBIDDEN, 15),
-        Code::NotFound => (StatusCode::NOT_FOUND, 4),
-        Code::InvalidArgument => (StatusCode::BAD_REQUEST, 13),
-        Code::OutOfRange => (StatusCode::PAYLOAD_TOO_LARGE, 13),
-        Code::DeadlineExceeded => (StatusCode::REQUEST_TIMEOUT, 17),
-        Code::Unavailable => (StatusCode::SERVICE_UNAVAILABLE, 17),
-        _ => (StatusCode::INTERNAL_SERVER_ERROR, 18),
-    };
-    let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
-    (status, challenge, Json(serde_json::json!({ "error": error.message(), "code": code }))).into_response()
+    Failure::from(error).into_response()
 }

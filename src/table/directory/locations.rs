@@ -119,7 +119,7 @@ impl Directory {
 }
 
 /// What stock Lance opens.
-pub(super) fn location_of(store: &Store, root: &Path) -> String {
+pub fn location_of(store: &Store, root: &Path) -> String {
     match store.local_path(root) {
         Some(path) => path.display().to_string(),
         None => format!("{}/{root}", store.location().trim_end_matches('/')),

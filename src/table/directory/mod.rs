@@ -14,7 +14,8 @@ use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::locations::Vetted;
-use self::locations::{claim_of, location_of};
+use self::locations::claim_of;
+pub use self::locations::location_of;
 pub use self::placement::{Placement, Properties};
 use self::records::Records;
 pub use self::remote::RemoteCatalog;

@@ -71,6 +71,10 @@ impl Table {
             Submission { table: self, plan: plan.clone(), sequence, patience, may_cut, has_begun: false };
         let Plan { action, origin, .. } = &*plan;
         if let Action::Matching { filter, rewrite } = action {
+            if self.schema().key().is_empty() {
+                let done = Box::pin(self.amend_matching(filter.clone(), rewrite.clone(), origin)).await?;
+                return Ok(Pending { done, acks: Vec::new() });
+            }
             return Box::pin(submission.queue_matching(filter.clone(), rewrite.is_some())).await;
         }
         // "Last applied" is the least of the shards' numbers, so each of them must hear of the batch.

@@ -110,10 +110,11 @@ impl Table {
 
     /// The keys are found later.
     fn matching(&self, filter: Option<Arc<Filter>>, rewrite: Option<Rewrite>) -> Result<(Columns, Action, usize)> {
-        self.check_keyed()?;
         let (schema, growth) = (self.schema(), self.matching_growth(rewrite.is_some()));
-        let arrays = RecordBatch::new_empty(schema.project(schema.key())).columns().to_vec();
-        Ok((Columns { ids: schema.key().into(), arrays }, Action::Matching { filter, rewrite }, growth))
+        // There are no rows yet, so in a table with no key any columns will do.
+        let ids = if schema.key().is_empty() { schema.columns() } else { schema.key() };
+        let arrays = RecordBatch::new_empty(schema.project(ids)).columns().to_vec();
+        Ok((Columns { ids: ids.into(), arrays }, Action::Matching { filter, rewrite }, growth))
     }
 
     pub(super) fn matching_growth(&self, rewrites: bool) -> usize {
@@ -122,7 +123,7 @@ impl Table {
 
     pub(super) fn check_keyed(&self) -> Result<()> {
         if self.schema().key().is_empty() {
-            return Err(Error::Invalid(format!("table '{}' has no key, so rows can only be added to it", self.name)));
+            return Err(Error::Invalid(format!("table '{}' has no key, so rows cannot be named by one", self.name)));
         }
         Ok(())
     }

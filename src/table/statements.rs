@@ -1,0 +1,169 @@
+//! Writes as Lance's own API states them, with SQL for their conditions and values.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StructArray};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{Field, Fields, Schema};
+use lance_arrow::json::JsonEncoding;
+
+use super::{Catalog, Change, Matched, Merge, Outcome, Rewrite, Table};
+use crate::error::{Error, Result};
+use crate::format::wal::Origin;
+use crate::maintenance::{Progress, Successors};
+use crate::query::Formula;
+use crate::query::filter::Filter;
+use crate::schema::TableSchema;
+
+/// A clause is absent, applies to every row, or has a condition.
+pub struct MergeInsert {
+    /// Columns that they lack keep their values.
+    pub rows: RecordBatch,
+    /// Its condition names the stored row `target` and the given one `source`.
+    pub update_matched: Option<Option<String>>,
+    pub insert_missing: bool,
+    pub delete_others: Option<Option<String>>,
+}
+
+impl MergeInsert {
+    /// Fails if the merge would be refused once the table has this key.
+    pub fn check(&self, schema: &TableSchema, key: &[String]) -> Result<()> {
+        let keyed = schema.with_key(key)?;
+        keyed.conform_keys(&self.rows)?;
+        let given = self.rows.schema_ref().fields().iter().map(|field| keyed.column(field.name()));
+        keyed.only(&given.collect::<Result<Vec<_>>>()?).conform_rows(&self.rows)?;
+        self.change(&keyed).map(drop)
+    }
+
+    fn change(&self, schema: &TableSchema) -> Result<Change> {
+        let matched = match &self.update_matched {
+            None => Matched::Skip,
+            Some(None) => Matched::Update,
+            Some(Some(sql)) => update_if(schema, sql)?,
+        };
+        let others = self.delete_others.as_ref().map(|sql| filter(schema, sql.as_deref().unwrap_or("true")));
+        Ok(Change::Merge(Merge {
+            partial: self.rows.num_columns() < schema.columns().len(),
+            matched,
+            insert_missing: self.insert_missing,
+            delete_others: others.transpose()?,
+            ..Merge::new(self.rows.clone())
+        }))
+    }
+}
+
+impl Catalog {
+    pub async fn merge_insert(self: &Arc<Self>, name: &str, merge: MergeInsert) -> Result<Outcome> {
+        let table = self.writable(name).await?;
+        table.write(merge.change(table.schema())?).await
+    }
+
+    /// Sets each named column to the value of its expression, in the rows that pass. Returns their number.
+    pub async fn update(self: &Arc<Self>, name: &str, sql: Option<&str>, values: &[(String, String)]) -> Result<usize> {
+        let table = self.writable(name).await?;
+        let schema = table.schema();
+        let parse = |(column, sql): &(String, String)| {
+            let column = schema.column(column)?;
+            if schema.key().contains(&column) {
+                return Err(Error::Invalid(format!(
+                    "column '{}' is in the key, and cannot change",
+                    schema.field(column).name()
+                )));
+            }
+            Ok((schema.field(column).clone(), Formula::parse(schema.arrow(), sql)?))
+        };
+        let values = values.iter().map(parse).collect::<Result<Vec<_>>>()?;
+        if values.is_empty() {
+            return Err(Error::invalid("the update sets no column"));
+        }
+        let rewrite = move |rows: &RecordBatch| {
+            let column = |(field, formula): &(Field, Formula)| {
+                Ok((field.name().clone(), cast_for(field, formula.evaluate(rows)?)?))
+            };
+            Ok(RecordBatch::try_from_iter(values.iter().map(column).collect::<Result<Vec<_>>>()?)?)
+        };
+        let filter = sql.map(|sql| filter(schema, sql)).transpose()?;
+        Ok(table.write(Change::Update { filter, rewrite: Arc::new(rewrite) }).await?.updated)
+    }
+
+    /// Returns the number of rows deleted.
+    pub async fn delete_where(self: &Arc<Self>, name: &str, sql: &str) -> Result<usize> {
+        let table = self.writable(name).await?;
+        Ok(table.write(Change::DeleteWhere(filter(table.schema(), sql)?)).await?.deleted)
+    }
+
+    /// Makes these the table's only rows.
+    pub async fn overwrite(self: &Arc<Self>, name: &str, rows: RecordBatch) -> Result<()> {
+        let table = self.writable(name).await?;
+        if table.schema().key().is_empty() {
+            return table.amend(None, Successors::Given(table.schema().conform_rows(&rows)?)).await.map(drop);
+        }
+        let delete_others = Some(filter(table.schema(), "true")?);
+        table.write(Change::Merge(Merge { delete_others, ..Merge::new(rows) })).await.map(drop)
+    }
+}
+
+impl Table {
+    /// A delete or an update by filter in a table that has no key.
+    ///
+    /// It leaves no producer's mark. Done again, it could harm only the rows that the producer sent after it, so it
+    /// counts as a duplicate if any of those are applied.
+    pub(super) async fn amend_matching(
+        &self,
+        filter: Option<Arc<Filter>>,
+        rewrite: Option<Rewrite>,
+        origin: &Origin,
+    ) -> Result<Outcome> {
+        if !origin.producer.is_empty() && self.last_applied(&origin.producer).await? >= Some(origin.number) {
+            return Ok(Outcome::default());
+        }
+        Ok(match rewrite {
+            Some(rewrite) => {
+                Outcome { updated: self.amend(filter, Successors::Rewritten(rewrite)).await?, ..Outcome::default() }
+            }
+            None => Outcome { deleted: self.amend(filter, Successors::None).await?, ..Outcome::default() },
+        })
+    }
+
+    /// Changes a table that has no key, behind every write submitted so far. Returns the number of rows that passed.
+    async fn amend(&self, filter: Option<Arc<Filter>>, successors: Successors) -> Result<usize> {
+        self.flush(&Progress::default()).await?;
+        let maintainer = self.maintainer.clone();
+        let amend = async move {
+            maintainer.merge_generations(&Progress::default()).await?;
+            maintainer.amend(filter, successors).await
+        };
+        self.runtimes.background.spawn(amend).await?
+    }
+}
+
+fn filter(schema: &TableSchema, sql: &str) -> Result<Arc<Filter>> {
+    Filter::parse(schema, sql, None).map(Arc::new)
+}
+
+fn update_if(schema: &TableSchema, sql: &str) -> Result<Matched> {
+    // A key's mark means nothing on a field of a struct.
+    let fields = schema.arrow().fields().iter().map(|field| field.as_ref().clone().with_metadata(Default::default()));
+    let fields = Fields::from_iter(fields);
+    let pair = Arc::new(Schema::new(Vec::from(
+        ["target", "source"].map(|name| Field::new_struct(name, fields.clone(), false)),
+    )));
+    let condition = Formula::condition(&pair, sql)?;
+    Ok(Matched::UpdateIf(Arc::new(move |stored: &RecordBatch, given: &RecordBatch| {
+        let side = |rows: &RecordBatch| {
+            Ok(Arc::new(StructArray::try_new(fields.clone(), rows.columns().to_vec(), None)?) as ArrayRef)
+        };
+        let sides: Result<Vec<_>> = [stored, given].into_iter().map(side).collect();
+        condition.test(&RecordBatch::try_new(pair.clone(), sides?)?)
+    })))
+}
+
+/// SQL has few literals, so Lance casts a value to its column's type: a string to a date, for one.
+fn cast_for(field: &Field, values: ArrayRef) -> Result<ArrayRef> {
+    if JsonEncoding::of_field(field).is_some() {
+        return Ok(values);
+    }
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    let failed = |error| Error::Invalid(format!("column '{}': {error}", field.name()));
+    cast_with_options(&values, field.data_type(), &strict).map_err(failed)
+}
