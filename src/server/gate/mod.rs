@@ -108,7 +108,7 @@ impl Gate {
             metrics::answered(&format!("/{word}"), started);
         }
         // The handler of a stream reports a failure itself, with what it had stored by then.
-        let mut response = failure.get().filter(|_| shape != Shape::HttpStream).map_or(response, http_error);
+        let mut response = failure.get().filter(|_| !matches!(shape, Shape::HttpStream)).map_or(response, http_error);
         response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         response
     }
