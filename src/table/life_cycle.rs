@@ -101,7 +101,7 @@ impl Catalog {
         name: &str,
         placement: Placement,
         mode: Mode,
-        adoption: Option<Adoption>,
+        mut adoption: Option<Adoption>,
     ) -> Result<Site> {
         self.in_turn(name, move |catalog, name| async move {
             let _naming = catalog.naming.read().await;
@@ -122,6 +122,8 @@ impl Catalog {
                 if is_open || vetted.location() != Some(old.location.as_str()) {
                     catalog.release_site(&name, old, Files::Keep).await?;
                 } else {
+                    // Its log may hold rows that are still to be merged.
+                    adoption = adoption.or(old.is_held().then(Adoption::default));
                     catalog.directory.forget(&name, &old).await?;
                 }
             }

@@ -4,6 +4,7 @@ import datetime as dt
 import json
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from pathlib import Path
 
@@ -111,9 +112,11 @@ def test_updates_and_deletes_give_what_they_do_locally(compare, keyed):
         table = db.create_table("docs", rows(range(10)).cast(schema))
         if keyed:
             table.set_unenforced_primary_key("id")
-        table.create_index("n", config=BTree())
+        for column, index in [("n", BTree()), ("tag", FTS()), ("vector", IvfFlat(num_partitions=1))]:
+            table.create_index(column, config=index)
         table.add(rows(range(10, 20)))
         yield table.update(where="n = 3", values={"tag": "it's", "vector": QUERY}).rows_updated
+        yield table.search("old").limit(99).to_arrow().select(["id"]).sort_by("id")
         yield table.update(values_sql={"n": "n + id", "tag": "concat(tag, '!')"}).rows_updated
         yield table.update(where="n < 0", values={"n": 0}).rows_updated
         table.add(rows([20, 21]))
@@ -262,6 +265,21 @@ def test_the_first_merge_insert_makes_a_key_and_goes_through_the_wal(node, remot
     assert docs.verify()["problems"] == []
     remote.drop_table("docs")
     assert not list(Path(node.store.table("docs")).glob("data/*"))
+
+
+def test_writers_that_race_lose_nothing_before_or_after_the_key(remote):
+    remote.create_table("docs", rows([0]))
+
+    def work(number):
+        table = remote.open_table("docs")
+        for key in range(number * 4 + 1, number * 4 + 5):
+            table.update(where="id = 0", values_sql={"n": "n + 1"})
+            (table.add if key % 4 != 3 else lambda new: upsert(table, new))(rows([key]))
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(work, range(4)))
+    found = everything(remote.open_table("docs"))
+    assert (found["id"].to_pylist(), found["n"][0].as_py()) == (list(range(17)), 16)
 
 
 def test_the_memwal_calls(node, remote):

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 from lance_namespace import errors
 
+import pennon
 from stock_clients import connect_lancedb, connect_namespace
 
 DOCS = ["team", "docs"]
@@ -231,3 +232,9 @@ def test_a_keyless_table_takes_a_delete_from_the_native_client(node):
     log.upsert(rows([1]))
     node.restart()
     assert sorted(log.scan()["id"].to_pylist()) == [1, 2]
+
+    # Sent again, the delete must not take the row that followed it.
+    for _ in range(2):
+        writes = [pennon.Delete(where="id = 2", number=1), pennon.Upsert(rows([2], "new"), number=2)]
+        log.write_stream(writes, producer="loader")
+    assert log.scan("id = 2")["text"].to_pylist() == ["new"]
