@@ -45,9 +45,7 @@ impl Table {
     }
 
     pub(super) fn key_columns(&self, keys: &RecordBatch) -> Result<Vec<ArrayRef>> {
-        if self.schema().key().is_empty() {
-            return Err(Error::Invalid(format!("table '{}' has no key, so rows cannot be named by one", self.name)));
-        }
+        self.check_keyed()?;
         self.schema().conform_keys(keys)
     }
 

@@ -121,7 +121,7 @@ impl Table {
         if rewrites { self.row_bytes() } else { tombstone_bytes(self.schema()) }
     }
 
-    pub(super) fn check_keyed(&self) -> Result<()> {
+    pub(in crate::table) fn check_keyed(&self) -> Result<()> {
         if self.schema().key().is_empty() {
             return Err(Error::Invalid(format!("table '{}' has no key, so rows cannot be named by one", self.name)));
         }
