@@ -90,12 +90,17 @@ impl Create {
 
 /// Makes vectors of the lists that are indexed as such, or evidently are.
 fn field(Sampled { field, width }: Sampled, indexes: &[Index]) -> Result<Field> {
+    // Lance reads these as part of a path. Files are matched to columns whatever their punctuation.
+    let field = field.clone().with_name(field.name().replace(['.', '`'], "_"));
     let asked =
         indexes.iter().any(|index| index.column == *field.name() && matches!(index.kind, Some(Kind::Vector(_))));
     let item = match field.data_type() {
         DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => item.data_type(),
         // A column with no values yet would be useless as such.
         DataType::Null => return Ok(field.with_data_type(DataType::Utf8)),
+        _ if asked => {
+            bail!("column '{}' cannot be a vector: not all its values are lists, as [0.1, 0.2] is", field.name())
+        }
         _ => return Ok(field),
     };
     let width = width.filter(|&width| width > 0);

@@ -58,6 +58,7 @@ REFUSED = {
     "short-years.csv": (resaved("%m/%d/%y").encode(), "line 2: column 'added': '03/02/24' is not a date with a four"),
     "totals.csv": (resaved(below=[["Total", "", "", "38", "", ""]]).encode(), "line 14: it looks like a row of totals"),
     "narrow-column.csv": (resaved("#####").encode(), "line 2: column 'added': '#####' is not a date"),
+    "no-mark.csv": (resaved().encode("utf-16-le"), "--encoding utf-16le"),
     "notes.xlsx": (workbook(), "save it as CSV"),
     "notes.csv.gz": (gzip.compress(CSV.encode()), "zcat"),
     "cut-off.json": (json.dumps(NOTES, indent=0)[:-1].encode(), "no closing ']'"),
@@ -97,6 +98,18 @@ def test_what_cannot_be_read_surely_is_refused_with_the_cause(notes: Cli) -> Non
     assert notes.json("count", "notes") == [{"rows": 0}]
     notes.run("upsert", "notes", "excel-ansi.csv", "--encoding", "windows-1252")
     assert notes.json("get", "notes", *IDS) == NOTES
+
+
+def test_like_finds_the_header_of_a_report(cli: Cli) -> None:
+    for table, header, options in [
+        ("keyless", "Sales 2024\n\nid,Unit price,tax.rate", ()),
+        ("keyed", "ID\nid,Unit price,tax.rate", ("--key", "id")),
+        ("wrapped", 'id,"Unit\nprice",tax.rate', ("--key", "id")),
+    ]:
+        report = f"{header}\n1,2,3\n".encode()
+        cli.run("create", table, "--like", "-", *options, stdin=report)
+        cli.run("upsert", table, "-", stdin=report)
+        assert cli.json("scan", table) == [{"id": 1, "Unit price": 2, "tax_rate": 3}]
 
 
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "json"])

@@ -20,7 +20,7 @@ pub fn parse_keys(key: &Schema, keys: &[String]) -> Result<RecordBatch> {
     for written in keys {
         let parts = match names.len() {
             1 => vec![written.into()],
-            _ => csv::split(written, b',')?.into_iter().map(|cell| cell.text).collect::<Vec<Cow<str>>>(),
+            _ => csv::split(written, b',')?.into_iter().map(|cell| cell.text()).collect::<Vec<Cow<str>>>(),
         };
         ensure!(
             parts.len() == names.len(),

@@ -115,7 +115,7 @@ impl Column {
     /// A CSV cell, a JSON string or an argument.
     #[inline]
     pub fn push_text(&mut self, written: &str, spelling: Spelling) -> Result<()> {
-        // Nearly every value is a string, or a number as programs write them.
+        // Nearly every value is a string, or is spelt as programs spell it.
         match self {
             Self::Text(values) => {
                 values.append_value(written);
@@ -131,6 +131,12 @@ impl Column {
                 if let Some(value) = spelling.plain_float(written) {
                     values.push(value);
                     nulls.append_non_null();
+                    return Ok(());
+                }
+            }
+            Self::Boolean(values) => {
+                if let Ok(value) = written.parse() {
+                    values.append_value(value);
                     return Ok(());
                 }
             }
@@ -168,7 +174,8 @@ impl Column {
                     TimeUnit::Nanosecond => time.num_nanoseconds(),
                     _ => time.num_microseconds().filter(|_| time.subsec_nanos() % 1000 == 0),
                 };
-                values.append_value(ticks.with_context(|| format!("{} does not fit the column's unit", quoted(text)))?);
+                let Some(ticks) = ticks else { bail!("{} does not fit the column's unit", quoted(text)) };
+                values.append_value(ticks);
             }
             Self::List(_) | Self::Map(_) | Self::Struct(_) => {
                 ensure!(text.starts_with(['[', '{']), "expected {}, found {}", self.kind(), quoted(text));

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use arrow::array::timezone::Tz;
-use chrono::{Datelike, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, TimeZone};
+use chrono::{Datelike, FixedOffset, NaiveDate, NaiveTime, TimeDelta, TimeZone};
 
 use super::quoted;
 
@@ -34,6 +34,7 @@ fn year_last<'a>(text: &'a str, formats: &[&str]) -> Option<Dated<'a>> {
 /// Three numbers at the start of `text`, as in 2024-12-31 or 23:59:00, and the text after them.
 ///
 /// Most files write dates and times so, and chrono's formats take several times as long.
+#[inline(always)]
 fn triple(text: &str, first_digits: usize, separator: u8) -> Option<([u32; 3], &str)> {
     let (head, rest) = text.split_at_checked(first_digits + 6)?;
     let (first, &[one, a, b, other, c, d]) = head.as_bytes().split_last_chunk()?;
@@ -141,7 +142,8 @@ pub fn timestamp(text: &str, zone: Option<Tz>, order: Option<Order>) -> Result<T
             zone.from_local_datetime(&local).single().with_context(unclear)?.naive_utc()
         }
     };
-    Ok(utc - NaiveDateTime::default())
+    let utc = utc.and_utc();
+    Ok(TimeDelta::seconds(utc.timestamp()) + TimeDelta::nanoseconds(utc.timestamp_subsec_nanos().into()))
 }
 
 /// The time since midnight.

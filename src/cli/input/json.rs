@@ -120,5 +120,7 @@ fn parse(records: Records, target: &Target) -> Result<Vec<RecordBatch>> {
 }
 
 pub fn sample(text: Text, sample: &mut Sample) -> Result<()> {
-    sample.read(chunks(text), |sample, record| object(record, |row| sample.row.see_literal(row)))
+    sample.read(chunks(text), |sample, record| {
+        object(record, |row| row.object(|name, value| sample.column(name).see_literal(value)))
+    })
 }

@@ -9,6 +9,7 @@ use anyhow::{Error, Result, anyhow, ensure};
 use memchr::memchr2;
 
 use super::quoted;
+use super::text::find_near;
 
 const MAX_DEPTH: usize = 64;
 
@@ -75,7 +76,7 @@ impl<'a> Literal<'a> {
         let (mut inside, rest) = self.rest[1..].split_once(']')?;
         let before = values.len();
         loop {
-            let end = first_comma(inside.as_bytes());
+            let end = find_near(b',', inside.as_bytes()).unwrap_or(inside.len());
             let Some(value) = inside[..end].trim_ascii().parse().ok().filter(|value: &f64| value.is_finite()) else {
                 values.truncate(before);
                 return None;
@@ -159,18 +160,5 @@ impl<'a> Literal<'a> {
             _ => serde_json::from_str(&format!("\"{}\"", inside.replace("\\'", "'").replace('"', "\\\""))),
         };
         unescaped.map(Cow::Owned).map_err(|_| anyhow!("{} has an escape that JSON does not allow", quoted(inside)))
-    }
-}
-
-/// Or the length, if there is none. A number is too short for `memchr` to pay, and its length too
-/// irregular for a loop's end to be predicted, so 32 bytes are compared at once.
-fn first_comma(text: &[u8]) -> usize {
-    let near = text.first_chunk::<32>().map_or(0, |bytes| {
-        bytes.iter().enumerate().fold(0_u32, |commas, (at, &byte)| commas | u32::from(byte == b',') << at)
-    });
-    if near != 0 {
-        near.trailing_zeros() as usize
-    } else {
-        text.iter().position(|&byte| byte == b',').unwrap_or(text.len())
     }
 }

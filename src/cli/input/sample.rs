@@ -18,8 +18,11 @@ pub struct Sampled {
 }
 
 /// What has been seen of text files.
+#[derive(Default)]
 pub struct Sample {
-    pub row: Guess,
+    pub columns: Vec<(String, Guess)>,
+    /// How many of them earlier files had. Another file may spell their names in its own way.
+    earlier: usize,
     bytes: usize,
 }
 
@@ -37,19 +40,19 @@ impl Sample {
         Ok(())
     }
 
-    pub fn columns(&mut self) -> &mut Vec<(String, Guess)> {
-        let Guess::Struct(columns) = &mut self.row else { unreachable!("rows are objects") };
-        columns
+    /// That of a column, which is added if it is new.
+    pub fn position(&mut self, name: &str) -> usize {
+        let alike = || find_name(&self.columns[..self.earlier].iter().map(|(name, _)| name).collect::<Vec<_>>(), name);
+        let position = self.columns.iter().position(|(known, _)| known == name).or_else(alike);
+        position.unwrap_or_else(|| {
+            self.columns.push((name.to_owned(), Guess::Unknown));
+            self.columns.len() - 1
+        })
     }
 
-    /// The position of a column, which is added if no earlier file had it.
-    pub fn column(&mut self, name: &str, earlier: usize) -> usize {
-        let columns = self.columns();
-        let names: Vec<_> = columns[..earlier].iter().map(|(name, _)| name).collect();
-        find_name(&names, name).unwrap_or_else(|| {
-            columns.push((name.to_owned(), Guess::Unknown));
-            columns.len() - 1
-        })
+    pub fn column(&mut self, name: &str) -> &mut Guess {
+        let position = self.position(name);
+        &mut self.columns[position].1
     }
 }
 
@@ -57,7 +60,7 @@ impl Sample {
 ///
 /// The names in `key` and `indexed` help to find a CSV file's header, and their spelling is kept.
 pub fn sample(sources: &[Source], key: &[String], indexed: &[String], encoded: Encoded) -> Result<Vec<Sampled>> {
-    let mut sample = Sample { row: Guess::Struct(Vec::new()), bytes: 0 };
+    let mut sample = Sample::default();
     let mut columns = Vec::new();
     for source in sources {
         let mut key_in_file = key.to_vec();
@@ -68,17 +71,16 @@ pub fn sample(sources: &[Source], key: &[String], indexed: &[String], encoded: E
             Input::Csv(text) => csv::sample(text, &mut sample, &key_in_file, indexed),
         });
         read.with_context(|| source.to_string())?;
+        sample.earlier = sample.columns.len();
         if !columns.is_empty() || sample.bytes >= SAMPLE_BYTES {
             break;
         }
     }
     for (name, value) in sources.iter().flat_map(|source| &source.partitions) {
-        let known = sample.columns().len();
-        let position = sample.column(name, known);
-        sample.columns()[position].1.see_cell(value, b',');
+        sample.column(name).see_cell(value, b',');
     }
 
-    let guessed = std::mem::take(sample.columns());
+    let guessed = sample.columns;
     let names: Vec<_> = guessed.iter().map(|(name, _)| name.clone()).collect();
     let typed = columns.len();
     for (position, (name, guess)) in guessed.into_iter().enumerate() {

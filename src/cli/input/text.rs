@@ -135,6 +135,23 @@ impl Text {
     }
 }
 
+/// As `memchr`, for a byte that is most likely so close that a call would cost more than the search.
+#[inline(always)]
+pub fn find_near(wanted: u8, text: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let mut at = 0;
+    for word in text.as_chunks::<8>().0.iter().take(3) {
+        // The lowest byte that is zero here is the first to borrow.
+        let differences = u64::from_le_bytes(*word) ^ (ONES * u64::from(wanted));
+        let found = differences.wrapping_sub(ONES) & !differences & (ONES << 7);
+        if found != 0 {
+            return Some(at + found.trailing_zeros() as usize / 8);
+        }
+        at += 8;
+    }
+    memchr(wanted, &text[at..]).map(|found| at + found)
+}
+
 pub struct Chunk {
     text: BytesMut,
     records: Vec<Range<usize>>,
@@ -157,7 +174,9 @@ impl Chunk {
             anyhow!("it is not UTF-8; save the file as UTF-8, or name its encoding, as in --encoding windows-1252")
         })?;
         let record = move |record: &Range<usize>| &text[record.start - span.start..record.end - span.start];
-        Ok(records.iter().map(record).map(|record| record.trim_end_matches(['\r', '\n'])))
+        Ok(records.iter().map(record).map(|record| {
+            &record[..record.bytes().rposition(|byte| !b"\r\n".contains(&byte)).map_or(0, |last| last + 1)]
+        }))
     }
 
     /// Shows `see` each record, and names the line of the first that fails.

@@ -5,19 +5,29 @@
 
 use std::borrow::Cow;
 
-use anyhow::{Context, Result, ensure};
-use memchr::{memchr, memchr2};
+use anyhow::{Result, bail, ensure};
+use memchr::memchr;
 
 use crate::cli::input::quoted;
+use crate::cli::input::text::find_near;
 
+/// It owns nothing, which makes collecting cells much cheaper.
+#[derive(Clone, Copy)]
 pub struct Cell<'a> {
-    pub text: Cow<'a, str>,
+    /// Without the quotes around it, but with those inside it still doubled.
+    pub written: &'a str,
     pub quoted: bool,
+    has_quotes: bool,
 }
 
-impl Cell<'_> {
+impl<'a> Cell<'a> {
+    #[inline]
+    pub fn text(&self) -> Cow<'a, str> {
+        if self.has_quotes { undoubled(self.written).into() } else { self.written.into() }
+    }
+
     pub fn is_blank(&self) -> bool {
-        self.text.chars().all(char::is_whitespace)
+        self.written.chars().all(char::is_whitespace)
     }
 }
 
@@ -31,14 +41,14 @@ pub fn split_into<'a>(cells: &mut Vec<Cell<'a>>, mut record: &'a str, delimiter:
     cells.clear();
     loop {
         if let Some(inside) = after_spaces(record).strip_prefix('"') {
-            let (end, has_quotes) = closing_quote(inside.as_bytes())
-                .with_context(|| format!("the quote before {} is never closed", quoted(inside)))?;
-            let text = if has_quotes { undoubled(&inside[..end]).into() } else { inside[..end].into() };
-            cells.push(Cell { text, quoted: true });
+            let Some((end, has_quotes)) = closing_quote(inside.as_bytes()) else {
+                bail!("the quote before {} is never closed", quoted(inside));
+            };
+            cells.push(Cell { written: &inside[..end], quoted: true, has_quotes });
             record = after_spaces(&inside[end + 1..]);
         } else {
-            let (text, rest) = record.split_at(memchr(delimiter, record.as_bytes()).unwrap_or(record.len()));
-            cells.push(Cell { text: text.into(), quoted: false });
+            let (text, rest) = record.split_at(find_near(delimiter, record.as_bytes()).unwrap_or(record.len()));
+            cells.push(Cell { written: text, quoted: false, has_quotes: false });
             record = rest;
         }
         let Some(next) = record.bytes().next() else { return Ok(()) };
@@ -48,14 +58,15 @@ pub fn split_into<'a>(cells: &mut Vec<Cell<'a>>, mut record: &'a str, delimiter:
 }
 
 fn after_spaces(text: &str) -> &str {
-    &text[text.bytes().take_while(|&byte| byte == b' ').count()..]
+    if text.starts_with(' ') { text.trim_start_matches(' ') } else { text }
 }
 
 /// And whether there are doubled quotes before it.
+#[inline(always)]
 fn closing_quote(inside: &[u8]) -> Option<(usize, bool)> {
     let mut at = 0;
     loop {
-        let quote = at + memchr(b'"', &inside[at..])?;
+        let quote = at + find_near(b'"', &inside[at..])?;
         if inside.get(quote + 1) != Some(&b'"') {
             return Some((quote, at > 0));
         }
@@ -74,19 +85,20 @@ fn undoubled(mut inside: &str) -> String {
 
 /// The length of the first record with its line break, if `text` holds all of it.
 pub fn record_length(text: &[u8], delimiter: u8, line_break: u8, is_last: bool) -> Result<Option<usize>> {
-    let mut at = 0;
-    while let Some(found) = memchr2(b'"', line_break, &text[at..]) {
+    let line_end = |from: usize| memchr(line_break, &text[from..]).map_or(text.len(), |at| from + at);
+    let (mut at, mut end) = (0, line_end(0));
+    while let Some(found) = find_near(b'"', &text[at..end]) {
         at += found + 1;
-        if text[at - 1] == line_break {
-            return Ok(Some(at));
-        }
         if text[..at - 1].iter().rfind(|&&byte| byte != b' ').is_none_or(|&byte| byte == delimiter) {
-            let Some((end, _)) = closing_quote(&text[at..]) else {
+            let Some((closing, _)) = closing_quote(&text[at..]) else {
                 ensure!(!is_last, "a quote opens here and is never closed");
                 return Ok(None);
             };
-            at += end + 1;
+            at += closing + 1;
+            if at > end {
+                end = line_end(at);
+            }
         }
     }
-    Ok((is_last && !text.is_empty()).then_some(text.len()))
+    Ok(if end < text.len() { Some(end + 1) } else { (is_last && end > 0).then_some(end) })
 }

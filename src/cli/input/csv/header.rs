@@ -1,7 +1,5 @@
 //! Finds the header and the delimiter, and tells rows from what else people leave in a file.
 
-use std::borrow::Cow;
-
 use anyhow::{Result, bail, ensure};
 
 use super::cells::{Cell, record_length, split, split_into};
@@ -15,9 +13,20 @@ const MAX_TITLE_LINES: u64 = 50;
 /// Whether a record is a label such as "Total", and then only numbers and blanks.
 fn is_totals(record: &[u8], delimiter: u8) -> bool {
     let Ok(Ok(cells)) = str::from_utf8(record).map(|record| split(record.trim_end(), delimiter)) else { return false };
-    let [Cell { text: label, quoted: false }, first, others @ ..] = &cells[..] else { return false };
+    let [Cell { written: label, quoted: false, .. }, first, others @ ..] = &cells[..] else { return false };
     ["total", "totals", "grand total", "sum"].iter().any(|word| word.eq_ignore_ascii_case(label.trim_end_matches(':')))
-        && others.iter().chain([first]).all(|cell| cell.is_blank() || numbers::is_number(&cell.text))
+        && others.iter().chain([first]).all(|cell| cell.is_blank() || numbers::is_number(cell.written))
+}
+
+/// The next line, or several where a spreadsheet has wrapped a name within its cell.
+fn next_names(text: &mut Text) -> Result<Option<String>> {
+    let Some(mut line) = text.next_line()? else { return Ok(None) };
+    let is_open = |line: &str| DELIMITERS.iter().any(|&by| record_length(line.as_bytes(), by, b'\n', true).is_err());
+    while is_open(&line) && text.lines_read < MAX_TITLE_LINES {
+        let Some(next) = text.next_line()? else { break };
+        line = format!("{line} {next}");
+    }
+    Ok(Some(line))
 }
 
 pub struct Header {
@@ -34,20 +43,33 @@ pub struct Header {
 impl Header {
     /// The first line that names all of `key`, or with no key any of `others`. `None` if the file is blank.
     pub fn find(text: &mut Text, key: &[String], others: &[String]) -> Result<Option<Self>> {
-        let mut above = Vec::new();
-        while text.lines_read < MAX_TITLE_LINES || above.is_empty() {
-            let number = text.lines_read + 1;
-            let Some(line) = text.next_line()? else { break };
+        let best = |line: &str| {
             let known = |header: &Self, names: &[String]| {
                 header.names.iter().filter(|name| find_name(names, name).is_some()).count()
             };
-            let readings = DELIMITERS.iter().rev().filter_map(|&delimiter| Self::read(&line, delimiter));
-            match readings.max_by_key(|header| (known(header, key), known(header, others), header.names.len())) {
-                Some(header) if header.names.iter().all(String::is_empty) => {}
-                Some(header)
-                    if known(&header, key) >= key.len()
-                        && (!key.is_empty() || others.is_empty() || known(&header, others) > 0) =>
-                {
+            let readings = DELIMITERS.iter().rev().filter_map(|&delimiter| Self::read(line, delimiter));
+            let header =
+                readings.max_by_key(|header| (known(header, key), known(header, others), header.names.len()))?;
+            let fits = known(&header, key) >= key.len()
+                && (!key.is_empty() || others.is_empty() || known(&header, others) > 0);
+            Some((header, fits))
+        };
+        let mut above = Vec::new();
+        while text.lines_read < MAX_TITLE_LINES || above.is_empty() {
+            let number = text.lines_read + 1;
+            let Some(line) = next_names(text)? else { break };
+            ensure!(!line.contains('\0'), "line {number}: it is not text; if it is UTF-16, add --encoding utf-16le");
+            // A lone name is a title, if a header of several follows.
+            let is_title = |header: &Self| {
+                let below = text.start().split(|&byte| byte == text.line_break).next().unwrap_or_default();
+                let is_header = |(below, fits): (Self, bool)| {
+                    fits && below.width > 1 && !below.spaced && !below.names.iter().any(|name| numbers::is_number(name))
+                };
+                header.width == 1 && str::from_utf8(below).ok().and_then(best).is_some_and(is_header)
+            };
+            match best(&line) {
+                Some((header, _)) if header.width == 0 => {}
+                Some((header, true)) if !is_title(&header) => {
                     header.check_titles(&above, number)?;
                     return Ok(Some(header));
                 }
@@ -62,8 +84,8 @@ impl Header {
 
     fn read(line: &str, delimiter: u8) -> Option<Self> {
         let cells = split(line, delimiter).ok()?;
-        let spaced = cells.len() > 1 && cells[1..].iter().all(|cell| cell.text.starts_with(' '));
-        let names: Vec<_> = cells.iter().map(|cell| cell.text.trim().to_owned()).collect();
+        let spaced = cells.len() > 1 && cells[1..].iter().all(|cell| cell.written.starts_with(' '));
+        let names: Vec<_> = cells.iter().map(|cell| cell.text().trim().to_owned()).collect();
         let width = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         let has_gaps = names[..width].iter().skip(1).any(String::is_empty);
         Some(Self { delimiter, names, spaced, width, has_gaps })
@@ -98,7 +120,7 @@ impl Header {
     pub fn split<'a>(&self, record: &'a str, cells: &mut Vec<Cell<'a>>) -> Result<bool> {
         split_into(cells, record, self.delimiter)?;
         let is_header = cells.len() == self.names.len()
-            && cells.iter().zip(&self.names).all(|(cell, name)| cell.text.trim_ascii() == name);
+            && cells.iter().zip(&self.names).all(|(cell, name)| cell.text().trim_ascii() == name);
         if is_header && cells.len() > 1 || cells.iter().all(Cell::is_blank) {
             return Ok(false);
         }
@@ -107,9 +129,7 @@ impl Header {
         }
         if self.spaced {
             for cell in cells.iter_mut().skip(1).filter(|cell| !cell.quoted) {
-                if let Cow::Borrowed(text) = cell.text {
-                    cell.text = text.strip_prefix(' ').unwrap_or(text).into();
-                }
+                cell.written = cell.written.strip_prefix(' ').unwrap_or(cell.written);
             }
         }
         Ok(true)
@@ -124,7 +144,7 @@ impl Header {
                 cell.is_blank() || self.names.get(position).is_some_and(|name| !name.is_empty()),
                 "cell {}, {}, has no name in the header; a cell that holds {:?} needs quotes",
                 position + 1,
-                quoted(&cell.text),
+                quoted(&cell.text()),
                 char::from(self.delimiter),
             );
         }

@@ -46,7 +46,7 @@ impl Layout {
         });
         let cells = |of_type: fn(&DataType) -> bool| {
             let columns = self.columns.iter().filter(move |(_, field)| of_type(field.data_type()));
-            columns.flat_map(|(position, _)| rows.iter().map(|cells| cells[*position].text.trim()))
+            columns.flat_map(|(position, _)| rows.iter().map(|cells| cells[*position].written.trim()))
         };
         // In a column of integers, 1.5 is a mistake and shows nothing.
         let fractional = |data_type: &DataType| data_type.is_numeric() && !data_type.is_integer();
@@ -68,14 +68,14 @@ impl Layout {
             let quotes_tell = || !has_numbers || cells.iter().any(|cell| !cell.quoted);
             for (column, (position, field)) in columns.iter_mut().zip(&self.columns) {
                 let cell = &cells[*position];
-                if cell.text.is_empty()
+                if cell.written.is_empty()
                     && !(cell.quoted && quotes_tell())
                     && (field.is_nullable() || self.key.contains(field.name()))
                 {
                     column.push_null();
                 } else {
                     column
-                        .push_text(&cell.text, self.spelling)
+                        .push_text(&cell.text(), self.spelling)
                         .with_context(|| format!("column '{}'", field.name()))?;
                 }
             }
@@ -120,14 +120,13 @@ pub fn pieces(mut text: Text, target: &Target) -> Result<Pieces> {
 
 pub fn sample(mut text: Text, sample: &mut Sample, key: &[String], indexed: &[String]) -> Result<()> {
     let Some(header) = Header::find(&mut text, key, indexed)? else { return Ok(()) };
-    let earlier = sample.columns().len();
     let named = header.names.iter().enumerate().filter(|(_, name)| !name.is_empty());
-    let columns: Vec<_> = named.map(|(cell, name)| (cell, sample.column(name, earlier))).collect();
+    let columns: Vec<_> = named.map(|(cell, name)| (cell, sample.position(name))).collect();
     sample.read(header.chunks(text), |sample, record| {
         let mut cells = Vec::new();
         if header.split(record, &mut cells)? {
             for &(cell, column) in &columns {
-                sample.columns()[column].1.see_cell(&cells[cell].text, header.delimiter);
+                sample.columns[column].1.see_cell(&cells[cell].text(), header.delimiter);
             }
         }
         Ok(())
