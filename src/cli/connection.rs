@@ -5,9 +5,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use pennon_client::{Client, Options, Tls};
+use tokio::time::{Instant, sleep};
 
+use super::exit::is_refused;
 use super::output::note;
 use super::{DEFAULT_ADDRESS, duration};
+
+/// A command may come right behind `pennon serve &`, before the port is open.
+const START_UP: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Client options")]
@@ -39,6 +44,12 @@ impl Connection {
             retry_for: self.retry_for,
             on_retry: |_| note("the node is away or busy; trying again"),
         };
-        Ok(Client::connect_with(&self.server, options).await?)
+        let deadline = Instant::now() + START_UP.min(self.retry_for);
+        loop {
+            match Client::connect_with(&self.server, options.clone()).await.map_err(Into::into) {
+                Err(error) if is_refused(&error) && Instant::now() < deadline => sleep(Duration::from_millis(20)).await,
+                connected => return connected,
+            }
+        }
     }
 }

@@ -23,10 +23,12 @@ pub fn report(error: &anyhow::Error, is_client: bool) -> ExitCode {
     clear_progress();
     note(format!("error: {}", describe(error)));
     let code = error.chain().find_map(code).filter(|_| is_client);
-    let is_refused = error.root_cause().downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::ConnectionRefused);
     match code {
-        Some(Code::Unavailable) if is_refused => {
+        Some(Code::Unavailable) if is_refused(error) => {
             note("Start one with `pennon serve`, or name another with --server or PENNON_SERVER.");
+        }
+        Some(Code::Unavailable) if root_kind(error) == Some(io::ErrorKind::InvalidData) => {
+            note("Check that the node uses TLS, and that --tls-ca names the authority that signed its certificate.");
         }
         Some(Code::Unauthenticated) => note("Give an API key in PENNON_API_KEY, or with --api-key."),
         _ => {}
@@ -40,6 +42,15 @@ pub fn report(error: &anyhow::Error, is_client: bool) -> ExitCode {
         None if matches!(error.downcast_ref(), Some(crate::error::Error::Invalid(_))) => BAD_INPUT,
         None => FAILED,
     })
+}
+
+/// Whether nothing listens at the node's address.
+pub fn is_refused(error: &anyhow::Error) -> bool {
+    root_kind(error) == Some(io::ErrorKind::ConnectionRefused)
+}
+
+fn root_kind(error: &anyhow::Error) -> Option<io::ErrorKind> {
+    error.root_cause().downcast_ref().map(io::Error::kind)
 }
 
 fn status<'a>(cause: &'a (dyn Error + 'static)) -> Option<&'a Status> {

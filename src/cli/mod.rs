@@ -132,6 +132,9 @@ enum ClientCommand {
 pub fn main() -> ExitCode {
     let Arguments { connection, json, command } = Arguments::parse();
     let is_client = matches!(command, Command::Client(_));
+    if is_client {
+        forgo_huge_pages();
+    }
     let runtime = tokio::runtime::Runtime::new().expect("the process can start threads");
     let outcome = runtime.block_on(async {
         let out = Output::new(json);
@@ -144,6 +147,15 @@ pub fn main() -> ExitCode {
     // A thread may still be waiting for standard input.
     runtime.shutdown_background();
     outcome.map_or_else(|error| exit::report(&error, is_client), |()| ExitCode::SUCCESS)
+}
+
+/// A client touches little of each, and clearing them can take longer than all the rest of a `get`.
+fn forgo_huge_pages() {
+    #[cfg(target_os = "linux")]
+    // SAFETY: the call takes no pointer, and changes only how this process's memory is backed.
+    unsafe {
+        libc::prctl(libc::PR_SET_THP_DISABLE, 1_usize, 0_usize, 0_usize, 0_usize);
+    }
 }
 
 /// What a client command works with.

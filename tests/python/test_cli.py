@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from command_line import BAD_INPUT, TRY_AGAIN, Cli
+from command_line import BAD_INPUT, DENIED, TRY_AGAIN, Cli
 from harness import Node, program
 
 ROWS = [
@@ -185,7 +185,17 @@ def test_exit_codes_tell_bad_input_from_a_node_that_is_down(docs: Cli, node: Nod
         node.kill()
         upsert.communicate(b'{"id": "z"}\n')
     assert upsert.returncode == TRY_AGAIN
-    assert node.address in docs.run("tables", status=TRY_AGAIN)[1]
+    assert node.address in docs.run("tables", "--retry-for", "0", status=TRY_AGAIN)[1]
+
+
+def test_a_missing_key_has_an_exit_code_of_its_own_and_a_key_is_never_shown(start_node, tmp_path: Path) -> None:
+    key = "0123456789abcdef"
+    cli = Cli(start_node(env={"PENNON_KEYS": key}).address, tmp_path)
+    assert "PENNON_API_KEY" in cli.run("tables", status=DENIED)[1]
+    assert "wrong" not in cli.run("tables", "--api-key", "wrong", status=DENIED)[1]
+    cli.env["PENNON_API_KEY"] = key
+    cli.load("t", pa.table({"id": [1]}))
+    assert key not in cli.run("tables", "--help")[0]
 
 
 def test_tables_are_readable_and_safe_on_a_terminal(cli: Cli) -> None:
