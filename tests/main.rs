@@ -3,6 +3,8 @@
 
 mod kit;
 
+mod client;
+
 mod durability;
 
 mod fencing;
