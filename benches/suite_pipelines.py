@@ -18,7 +18,7 @@ from measure import Figures, Result, Run, Setup, against, at_most, seconds, show
 
 TABLE_ROWS = 1_000_000
 INGESTED = 100_000
-PATCHED = 30_000
+PATCHED = 50_000
 DELETED = 200_000
 DELETE_BATCH = 10_000
 FEED_WRITES = 1000
@@ -62,8 +62,11 @@ class Pipeline:
         return cut(pa.table([workloads.key_names(self._keys(DELETED, 11))], pa.schema([workloads.KEY])), DELETE_BATCH)
 
 
-def loaded(node: Node, pipeline: Pipeline, **options) -> pennon.Table:
-    table = ours.create(node, pipeline.workload, **options)
+def loaded(node: Node, pipeline: Pipeline, indexed: bool = True, **options) -> pennon.Table:
+    if indexed:
+        table = ours.create(node, pipeline.workload, **options)
+    else:
+        table = node.db.create_table("docs", pipeline.workload.writes.schema, key="id", **options)
     table.upsert_stream(pipeline.workload.batches())
     settle(node, table)
     return table
@@ -74,10 +77,11 @@ def settle(node: Node, table: pennon.Table) -> None:
     ours.wait_until_idle(node)
 
 
-def ingest_rate(node: Node, table: pennon.Table, batches: list[pa.Table], **options) -> float:
+def ingest_rate(node: Node, table: pennon.Table, batches: list[pa.Table], kind=pennon.Upsert, **options) -> float:
+    """Until a flush returns, so that the rows are indexed too."""
     rows = sum(map(len, batches))
     started = time.perf_counter()
-    applied = table.upsert_stream(batches, **options).applied
+    applied = table.write_stream(kind(batch, **options) for batch in batches).applied
     table.flush()
     rate = rows / (time.perf_counter() - started)
     assert applied == rows
@@ -85,15 +89,14 @@ def ingest_rate(node: Node, table: pennon.Table, batches: list[pa.Table], **opti
     return rate
 
 
-def measure_plain(setup: Setup) -> Figures:
+def measure_plain(setup: Setup, indexed: bool = True) -> Figures:
     pipeline = Pipeline(setup)
     patches, deletes = pipeline.patches(), pipeline.deletes()
     with ours.running(setup) as node:
-        table = loaded(node, pipeline)
+        table = loaded(node, pipeline, indexed)
         figures = {"plain": ingest_rate(node, table, pipeline.rewrites(1))}
         figures["unchanged"] = ingest_rate(node, table, pipeline.rewrites(2), skip_unchanged="hash")
-        figures["patch"] = sum(map(len, patches)) / seconds(lambda: table.write_stream(map(pennon.Patch, patches)))
-        settle(node, table)
+        figures["patch"] = ingest_rate(node, table, patches, pennon.Patch)
         started, deleted = time.perf_counter(), sum(map(len, deletes))
         table.write_stream(map(pennon.Delete, deletes))
         assert table.count() == len(pipeline.workload.keys) - deleted
@@ -167,8 +170,11 @@ def ingest(run: Run) -> Iterator[Result]:
 
 
 def patch(run: Run) -> Iterator[Result]:
-    patched, stock = run.pennon(measure_plain)["patch"], run.peer(measure_stock)["patch"]
-    yield against("Patching one scalar column", patched, "stock `merge_insert`", stock, "rows/s", "≥", 3)
+    """A patched row is written and indexed again whole, so the table's indexes decide the rate."""
+    stock = run.peer(measure_stock)["patch"]
+    for table, figures in [("with", run.pennon(measure_plain)), ("without", run.pennon(measure_plain, False))]:
+        measure = f"Patching one scalar column, {table} vector and text indexes"
+        yield against(measure, figures["patch"], "stock `merge_insert`", stock, "rows/s", "≥", 3)
 
 
 def delete(run: Run) -> Iterator[Result]:

@@ -26,7 +26,7 @@ pub(super) async fn measure(dataset: &Dataset) -> Result<BTreeMap<&'static str, 
             shards if shards.ends_with(MEM_WAL_SUFFIX) => {
                 match object.location.parts().nth(root.parts().count() + 2).as_ref().map(AsRef::as_ref) {
                     Some("wal") => "wal",
-                    Some("manifest") => "metadata",
+                    Some("manifest" | "notes") => "metadata",
                     _ => "generations",
                 }
             }

@@ -61,7 +61,7 @@ impl FragmentWriter {
 
 /// The items of a null vector are often null too. One such row would make Lance store a validity
 /// bit for every item of its page.
-fn without_hidden_nulls(column: &ArrayRef) -> Result<ArrayRef> {
+pub(in crate::format) fn without_hidden_nulls(column: &ArrayRef) -> Result<ArrayRef> {
     if let Some(vectors) = column.as_fixed_size_list_opt()
         && vectors.value_type().is_primitive()
         && let (Some(rows), Some(items)) = (vectors.nulls(), vectors.values().nulls())

@@ -27,6 +27,7 @@ pub use checksum::{Extent, Trailer, verify};
 pub use column::Reuse;
 pub use fragment_reader::FragmentReader;
 pub use fragment_writer::FragmentWriter;
+pub(super) use fragment_writer::without_hidden_nulls;
 pub use lance_file::version::ConcreteFileVersion as FileVersion;
 pub use plain::PlainRows;
 pub use reader::FileReader;

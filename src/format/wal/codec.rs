@@ -20,6 +20,7 @@ use super::changes::pack;
 use super::{Before, Changes, EPOCH, Entry, MAX_ENTRY_ROWS, Origin, SEAL_BYTES, WRITER, Writer};
 use super::{payload_bytes, read_checked};
 use crate::error::{Error, Result};
+use crate::format::file::without_hidden_nulls;
 use crate::format::notes::Notes;
 use crate::schema::{FieldId, TOMBSTONE, TableSchema, fixed_bytes};
 
@@ -105,7 +106,7 @@ impl WalCodec {
                 changes.columns[at].clone().unwrap_or_else(|| {
                     let data_type = self.schema.field(at).data_type();
                     bytes += fixed_bytes(data_type) * changes.rows / 30 * 31;
-                    new_null_array(data_type, changes.rows)
+                    nulls(data_type, changes.rows)
                 })
             };
             let mut columns = Vec::from_iter(needed.iter().map(column).chain([flags(changes.deletes, changes.rows)]));
@@ -184,8 +185,8 @@ impl WalCodec {
                 Some(column) if column.len() == rows => column.clone(),
                 Some(column) => column.slice(start, rows),
                 None => {
-                    let nulls = || new_null_array(self.schema.field(at).data_type(), self.null_rows);
-                    self.nulls[at].get_or_init(nulls).slice(0, rows)
+                    let shared = || nulls(self.schema.field(at).data_type(), self.null_rows);
+                    self.nulls[at].get_or_init(shared).slice(0, rows)
                 }
             };
             let columns = columns.iter().enumerate().map(column).chain([tombstones.slice(start, rows)]);
@@ -216,6 +217,12 @@ fn as_type_of(column: &ArrayRef, field: &Field) -> Result<ArrayRef, ArrowError> 
         return Ok(column.clone());
     }
     cast_with_options(column, field.data_type(), &CastOptions { safe: false, ..Default::default() })
+}
+
+/// A null vector's components are left valid. Arrow would copy their validity a bit at a time.
+fn nulls(data_type: &DataType, rows: usize) -> ArrayRef {
+    let nulls = new_null_array(data_type, rows);
+    without_hidden_nulls(&nulls).unwrap_or(nulls)
 }
 
 fn flags(are_set: bool, rows: usize) -> ArrayRef {
