@@ -5,6 +5,7 @@
 mod decoder;
 
 use std::collections::HashMap;
+use std::io::{self, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::buffer::Buffer;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::{read_dictionary, read_record_batch};
-use arrow::ipc::{self, MessageHeader};
+use arrow::ipc::{self, CompressionType, MessageHeader};
 use bytes::Bytes;
 use bytesize::ByteSize;
 
@@ -20,6 +21,8 @@ pub use self::decoder::Decoder;
 use crate::error::{Error, Result};
 
 const CONTINUATION: [u8; 4] = [0xFF; 4];
+/// Four bytes can stand for a block of 128 KiB.
+const ZSTD_BEST_RATIO: usize = 32 << 10;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
@@ -65,6 +68,37 @@ fn malformed(reason: impl std::fmt::Display) -> Error {
     Error::Invalid(format!("not a valid Arrow IPC stream: {reason}"))
 }
 
+/// A buffer's bytes, and the size that it claims if it is compressed.
+fn stored_buffer<'a>(
+    batch: ipc::RecordBatch<'_>,
+    buffer: &ipc::Buffer,
+    body: &'a [u8],
+) -> Result<(&'a [u8], Option<usize>)> {
+    let stored = body.get(buffer.offset() as usize..).and_then(|rest| rest.get(..buffer.length() as usize));
+    let stored = stored.ok_or_else(|| malformed("a buffer lies outside its message"))?;
+    // A compressed buffer starts with its full size, or with -1 if it was left as it is.
+    let claimed = batch.compression().and(stored.first_chunk()).map(|size| i64::from_le_bytes(*size));
+    Ok((stored, claimed.and_then(|size| usize::try_from(size).ok())))
+}
+
+/// Arrow sets the claimed size aside before it decompresses, and reads LZ4 to its end whatever was claimed.
+fn check_claims(batch: ipc::RecordBatch<'_>, body: &[u8]) -> Result<()> {
+    let Some(compression) = batch.compression() else { return Ok(()) };
+    for buffer in batch.buffers().into_iter().flatten() {
+        let (stored, Some(claimed @ 1..)) = stored_buffer(batch, buffer, body)? else { continue };
+        let is_credible = if compression.codec() == CompressionType::LZ4_FRAME {
+            let mut bytes = lz4_flex::frame::FrameDecoder::new(&stored[8..]).take(claimed as u64 + 1);
+            io::copy(&mut bytes, &mut io::sink()).is_ok_and(|size| size == claimed as u64)
+        } else {
+            claimed / ZSTD_BEST_RATIO <= stored.len()
+        };
+        if !is_credible {
+            return Err(malformed("a compressed buffer is not of the size that it claims"));
+        }
+    }
+    Ok(())
+}
+
 struct Reader {
     rest: Buffer,
     limits: Limits,
@@ -103,13 +137,16 @@ impl Reader {
             }
             (MessageHeader::DictionaryBatch, Some(schema)) => {
                 let dictionary = message.header_as_dictionary_batch().ok_or_else(empty)?;
-                self.check(dictionary.data().ok_or_else(empty)?, &body)?;
+                let values = dictionary.data().ok_or_else(empty)?;
+                self.check(values, &body)?;
+                check_claims(values, &body)?;
                 read_dictionary(&body, dictionary, &schema, &mut self.dictionaries, &version).map_err(malformed)?;
             }
             (MessageHeader::RecordBatch, Some(schema)) => {
                 let batch = message.header_as_record_batch().ok_or_else(empty)?;
                 self.rows = self.rows.saturating_add(batch.length() as usize);
                 self.check(batch, &body)?;
+                check_claims(batch, &body)?;
                 let batch = read_record_batch(&body, batch, schema, &self.dictionaries, None, &version);
                 self.batches.push(batch.map_err(malformed)?);
             }
@@ -147,14 +184,8 @@ impl Reader {
     /// Counts a batch against the limits before anything is allocated for it.
     fn check(&mut self, batch: ipc::RecordBatch<'_>, body: &[u8]) -> Result<()> {
         for buffer in batch.buffers().into_iter().flatten() {
-            let stored = body
-                .get(buffer.offset() as usize..)
-                .and_then(|rest| rest.get(..buffer.length() as usize))
-                .ok_or_else(|| malformed("a buffer lies outside its message"))?;
-            // A compressed buffer starts with its full size, or with -1 if it was left as it is.
-            let claimed = batch.compression().and(stored.first_chunk()).map(|size| i64::from_le_bytes(*size));
-            let size = claimed.and_then(|size| usize::try_from(size).ok()).unwrap_or(stored.len());
-            self.bytes = self.bytes.saturating_add(size);
+            let (stored, claimed) = stored_buffer(batch, buffer, body)?;
+            self.bytes = self.bytes.saturating_add(claimed.unwrap_or(stored.len()));
         }
         // Null and run-end arrays can claim any length without a buffer to match.
         let longest = batch.nodes().into_iter().flatten().map(|node| node.length() as usize).max().unwrap_or(0);
@@ -172,7 +203,6 @@ impl Reader {
 #[cfg(test)]
 mod tests {
     use arrow::array::{Int64Array, StringArray};
-    use arrow::ipc::CompressionType;
     use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 
     use super::*;
@@ -205,6 +235,17 @@ mod tests {
             let (_, large) = written(Arc::new(Int64Array::from(vec![7; 200_000])), Some(compression));
             assert!(large.len() < LIMITS.bytes);
             assert_eq!(read(large.into(), LIMITS).unwrap_err().to_string(), "the batch is over the limit of 1.0 MiB");
+        }
+    }
+
+    #[test]
+    fn a_compressed_buffer_that_lies_about_its_size_is_refused_before_it_is_unpacked() {
+        for (compression, lie) in [(CompressionType::LZ4_FRAME, 8_i64), (CompressionType::ZSTD, 1 << 30)] {
+            let (_, mut bytes) = written(Arc::new(Int64Array::from(vec![7; 1000])), Some(compression));
+            let claim = bytes.windows(8).rposition(|word| word == 8000_i64.to_le_bytes()).unwrap();
+            bytes[claim..][..8].copy_from_slice(&lie.to_le_bytes());
+            let error = read(bytes.into(), Limits { bytes: usize::MAX, ..LIMITS }).unwrap_err();
+            assert!(error.to_string().ends_with("is not of the size that it claims"), "{error}");
         }
     }
 }
