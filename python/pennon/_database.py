@@ -16,7 +16,7 @@ from ._ipc import END_OF_STREAM
 from ._messages import Duration, Names, build
 from ._rows import Rows
 from ._table import WRITE_TIMEOUT, AsyncTable, Table
-from ._transport import AwaitingConnection, BlockingConnection, Connection, Endpoint, Tls
+from ._transport import AwaitingConnection, BlockingConnection, Connection, Endpoint, Progress, Tls
 from ._twins import Awaiting, Blocking, operation
 from ._values import CONVERSION_ERRORS
 from .v1 import pennon_pb2 as pb
@@ -196,6 +196,17 @@ class _Calls(CatalogCalls, Generic[_Table]):
         """Drops a table, and reports what was removed. An external table keeps its files unless `purge` is set."""
         request = build(pb.DropTableRequest, table=name, purge=purge)
         return dict(_messages.plain(await self._connection.call("DropTable", request, timeout)))
+
+    @operation
+    async def repair_table(
+        self, name: str, *, progress: Progress | None = None, timeout: float | None = None
+    ) -> dict[str, Any]:
+        """Sets a table's damaged files aside and rebuilds what it can, even if the table cannot be opened.
+
+        The report has the "problems" found, the "repairs" made, the "losses", and the folder that they were
+        "set_aside" in.
+        """
+        return await self._connection.job("Repair", build(pb.JobRequest, table=name), progress, timeout)
 
     @operation
     async def status(self, *, disk: bool = False, timeout: float | None = None) -> dict[str, Any]:

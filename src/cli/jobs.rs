@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use pennon_client::proto::{JobRequest, OptimizeRequest, Report};
+use pennon_client::proto::{JobRequest, JobUpdate, OptimizeRequest, Report};
 use serde_json::json;
-use tonic::Status;
+use tonic::{Status, Streaming};
 
 use super::exit::{Failure, describe};
 use super::output::{counted, note, printable, progress, size};
@@ -106,18 +106,20 @@ impl Job {
                 stub.optimize(OptimizeRequest { table, older_than_seconds, retention_seconds }).await
             }
         };
-        let mut updates = updates?.into_inner();
-        loop {
-            let update = updates
-                .message()
-                .await?
-                .ok_or_else(|| Status::unavailable("the node stopped before the job was done"))?;
-            let report = update.report.unwrap_or_default();
-            if update.done {
-                return Ok(report);
-            }
-            progress(format!("{name}: {}… {}", update.stage, summary(&report).unwrap_or_default()));
+        follow(name, updates?.into_inner()).await
+    }
+}
+
+/// Shows a job's progress, and gives its last report.
+pub async fn follow(name: &str, mut updates: Streaming<JobUpdate>) -> Result<Report> {
+    loop {
+        let update =
+            updates.message().await?.ok_or_else(|| Status::unavailable("the node stopped before the job was done"))?;
+        let report = update.report.unwrap_or_default();
+        if update.done {
+            return Ok(report);
         }
+        progress(format!("{name}: {}… {}", update.stage, summary(&report).unwrap_or_default()));
     }
 }
 

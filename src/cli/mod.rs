@@ -13,6 +13,7 @@ mod input;
 mod jobs;
 mod output;
 mod read;
+mod repair;
 mod serve;
 mod settings;
 mod status;
@@ -125,6 +126,8 @@ enum ClientCommand {
     /// Check checksums, key uniqueness and index coverage. Changes nothing
     #[command(after_help = "Example:\n  pennon verify docs")]
     Verify(jobs::Target),
+    /// Set damaged files aside, rebuild what can be rebuilt, and say what was lost
+    Repair(repair::Repair),
     /// Delete a table
     Drop(tables::DropTable),
 }
@@ -201,6 +204,7 @@ impl ClientCommand {
             Self::Compact(target) => target.run(Job::Compact, session).await,
             Self::Optimize(command) => command.run(session).await,
             Self::Verify(target) => target.run(Job::Verify, session).await,
+            Self::Repair(command) => command.run(session).await,
             Self::Drop(command) => command.run(session).await,
         }
     }

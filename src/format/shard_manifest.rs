@@ -23,6 +23,13 @@ struct Checksum {
     crc32: Option<u32>,
 }
 
+/// Only a manifest of a later format has it.
+#[derive(Clone, PartialEq, Message)]
+struct Format {
+    #[prost(uint32, optional, tag = "1010")]
+    number: Option<u32>,
+}
+
 #[derive(Clone, PartialEq, Message)]
 struct Stamp {
     /// Makes two claims of one epoch differ.
@@ -162,6 +169,19 @@ impl ShardManifest {
         self.lance.sstables.retain(|table| table.generation > through);
     }
 
+    /// Lists just these generations, each with its number of rows. No number is used again.
+    pub fn relist(&mut self, generations: &[(ListedGeneration, u64)]) {
+        let next = self.next_generation();
+        self.lance.sstables.clear();
+        generations.iter().for_each(|(generation, rows)| self.add_generation(generation, *rows));
+        self.lance.current_generation = self.next_generation().max(next);
+    }
+
+    /// The same, to stand in for another version.
+    pub fn renumbered(&self, version: u64) -> Self {
+        Self { lance: pb::ShardManifest { version, ..self.lance.clone() }, stamp: self.stamp.clone() }
+    }
+
     pub fn encode(&self) -> Bytes {
         let body = [self.stamp.encode_to_vec(), self.lance.encode_to_vec()].concat();
         [Checksum { crc32: Some(crc32fast::hash(&body)) }.encode_to_vec(), body].concat().into()
@@ -174,6 +194,9 @@ impl ShardManifest {
         let is_ours = checksum.crc32.is_some() || !stamp.writer.is_empty();
         if is_ours && checksum.crc32 != Some(crc32fast::hash(&bytes[checksum.encoded_len()..])) {
             return Err(Error::damaged(path, "its checksum is wrong"));
+        }
+        if let Some(format) = Format::decode(bytes).map_err(damaged)?.number {
+            return Err(Error::newer_format(path, format));
         }
         let lance = pb::ShardManifest::decode(bytes).map_err(damaged)?;
         if lance.version != version {

@@ -15,6 +15,10 @@ pub struct Report {
     pub bytes_checked: u64,
     pub versions_removed: u64,
     pub problems: Vec<String>,
+    pub repairs: Vec<String>,
+    pub losses: Vec<String>,
+    pub rows_lost: u64,
+    pub set_aside: String,
 }
 
 /// A job goes on whether or not anyone watches.

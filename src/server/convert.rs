@@ -234,6 +234,10 @@ pub(super) fn report(report: Report) -> proto::Report {
         bytes_checked: report.bytes_checked,
         versions_removed: report.versions_removed,
         problems: report.problems,
+        repairs: report.repairs,
+        losses: report.losses,
+        rows_lost: report.rows_lost,
+        set_aside: report.set_aside,
     }
 }
 

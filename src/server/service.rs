@@ -248,6 +248,13 @@ impl Pennon for Service {
         job(request, Right::Admin, Job::Verify).await
     }
 
+    type RepairStream = Stream<proto::JobUpdate>;
+
+    async fn repair(&self, request: Request<proto::JobRequest>) -> Reply<Self::RepairStream> {
+        let (caller, request) = Caller::of(request)?;
+        Ok(reply::job(caller.catalog(&request.table, Right::Admin)?.repair(&request.table)))
+    }
+
     async fn status(&self, request: Request<proto::StatusRequest>) -> Reply<proto::StatusResponse> {
         let (caller, request) = Caller::of(request)?;
         Ok(Response::new(status::of_node(&caller, request).await?))

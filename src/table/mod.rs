@@ -17,6 +17,7 @@ mod names;
 mod namespaces;
 mod read;
 mod rekey;
+mod repair;
 mod statements;
 mod streams;
 mod write;

@@ -429,26 +429,34 @@ class Rename(_message.Message):
     def __init__(self, column: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ["bytes_checked", "bytes_removed", "bytes_written", "problems", "rows_checked", "rows_flushed", "rows_merged", "rows_rewritten", "versions_removed"]
+    __slots__ = ["bytes_checked", "bytes_removed", "bytes_written", "losses", "problems", "repairs", "rows_checked", "rows_flushed", "rows_lost", "rows_merged", "rows_rewritten", "set_aside", "versions_removed"]
     BYTES_CHECKED_FIELD_NUMBER: _ClassVar[int]
     BYTES_REMOVED_FIELD_NUMBER: _ClassVar[int]
     BYTES_WRITTEN_FIELD_NUMBER: _ClassVar[int]
+    LOSSES_FIELD_NUMBER: _ClassVar[int]
     PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    REPAIRS_FIELD_NUMBER: _ClassVar[int]
     ROWS_CHECKED_FIELD_NUMBER: _ClassVar[int]
     ROWS_FLUSHED_FIELD_NUMBER: _ClassVar[int]
+    ROWS_LOST_FIELD_NUMBER: _ClassVar[int]
     ROWS_MERGED_FIELD_NUMBER: _ClassVar[int]
     ROWS_REWRITTEN_FIELD_NUMBER: _ClassVar[int]
+    SET_ASIDE_FIELD_NUMBER: _ClassVar[int]
     VERSIONS_REMOVED_FIELD_NUMBER: _ClassVar[int]
     bytes_checked: int
     bytes_removed: int
     bytes_written: int
+    losses: _containers.RepeatedScalarFieldContainer[str]
     problems: _containers.RepeatedScalarFieldContainer[str]
+    repairs: _containers.RepeatedScalarFieldContainer[str]
     rows_checked: int
     rows_flushed: int
+    rows_lost: int
     rows_merged: int
     rows_rewritten: int
+    set_aside: str
     versions_removed: int
-    def __init__(self, rows_flushed: _Optional[int] = ..., rows_merged: _Optional[int] = ..., rows_rewritten: _Optional[int] = ..., rows_checked: _Optional[int] = ..., bytes_written: _Optional[int] = ..., bytes_removed: _Optional[int] = ..., bytes_checked: _Optional[int] = ..., versions_removed: _Optional[int] = ..., problems: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, rows_flushed: _Optional[int] = ..., rows_merged: _Optional[int] = ..., rows_rewritten: _Optional[int] = ..., rows_checked: _Optional[int] = ..., bytes_written: _Optional[int] = ..., bytes_removed: _Optional[int] = ..., bytes_checked: _Optional[int] = ..., versions_removed: _Optional[int] = ..., problems: _Optional[_Iterable[str]] = ..., repairs: _Optional[_Iterable[str]] = ..., losses: _Optional[_Iterable[str]] = ..., rows_lost: _Optional[int] = ..., set_aside: _Optional[str] = ...) -> None: ...
 
 class RestoreRequest(_message.Message):
     __slots__ = ["at", "table"]

@@ -58,6 +58,9 @@ pub struct Dataset {
 
 impl Dataset {
     fn new(store: &Store, root: &Path, naming: ManifestNamingScheme, file: ManifestFile) -> Result<Self> {
+        if let Some(format) = file.manifest.config.get(settings::FORMAT_KEY) {
+            return Err(Error::newer_format(naming.manifest_path(root, file.manifest.version), format));
+        }
         let damaged = |reason| Error::damaged(naming.manifest_path(root, file.manifest.version), reason);
         // A compaction with `defer_index_remap` leaves the segments before it pointing at rows that have moved.
         let remap = file.indexes.iter().find(|index| index.name == FRAG_REUSE_INDEX_NAME);

@@ -13,6 +13,8 @@ use crate::runtime;
 use crate::schema::{FieldId, IndexSpec, TableSchema};
 
 pub(super) const CONFIG_KEY: &str = "pennon.table";
+/// Only the config of a table in a later format has it.
+pub(super) const FORMAT_KEY: &str = "pennon.format";
 
 pub const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 

@@ -54,6 +54,17 @@ impl Dataset {
         Self::read(&self.store, &self.root, self.naming, version).await
     }
 
+    /// A version from `list_versions`, if it is still there.
+    pub async fn listed(store: &Store, root: &Path, version: &Version) -> Result<Option<Self>> {
+        let (_, naming) = version.object.location.filename().and_then(parse).expect("it was listed by this name");
+        Self::read(store, root, naming, version.number).await
+    }
+
+    /// Overwrites this version's manifest with the bytes that it had.
+    pub async fn store_again(&self) -> Result<()> {
+        self.store.put(&self.manifest_path(), self.file.bytes.clone()).await
+    }
+
     /// Whether this is still the newest version, and not one of the same number in a table made anew.
     pub async fn is_latest(&self) -> Result<bool> {
         Ok(newest(&self.store, &self.root).await? == Some((self.version(), self.naming))

@@ -70,6 +70,15 @@ impl FragmentReader {
         })
     }
 
+    /// Reads a data file of the dataset at `root` in its own columns, with no manifest.
+    pub fn of_file(store: &Store, root: &Path, file: &FileReader) -> Result<Self> {
+        let (fields, columns) = lance_file::versions::data_file_columns(file.version(), file.schema());
+        let data =
+            DataFile::new(file.path().filename().unwrap_or_default(), fields, columns, file.version(), None, None);
+        let fragment = Fragment { files: vec![data], ..Fragment::new(0).with_physical_rows(file.rows() as usize) };
+        Self::new(store, root, &fragment, file.schema())
+    }
+
     /// One array for each column. `rows` are in strictly ascending order.
     pub async fn take(&self, rows: &[u32], columns: &[FieldId], reuse: Reuse) -> Result<Vec<ArrayRef>> {
         self.check(rows)?;

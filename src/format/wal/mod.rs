@@ -30,6 +30,8 @@ pub const MAX_FENCE_BYTES: u64 = 1024;
 const EPOCH: &str = "writer_epoch";
 const FENCE: &str = "fence_sentinel";
 const WRITER: &str = "pennon_writer";
+/// Only an entry of a later format has it.
+const FORMAT: &str = "pennon_format";
 const MAGIC: [u8; 4] = *b"PNW1";
 /// The magic and the checksum.
 const SEAL_BYTES: usize = 8;
@@ -164,7 +166,10 @@ fn read_checked(bytes: Bytes, path: &Path) -> Result<ipc::Stream> {
     if checked.is_none() && (stream.schema.metadata.contains_key(WRITER) || !stream.trailer.is_empty()) {
         return Err(Error::damaged(path, "its checksum is missing"));
     }
-    Ok(stream)
+    match stream.schema.metadata.get(FORMAT) {
+        Some(format) => Err(Error::newer_format(path, format)),
+        None => Ok(stream),
+    }
 }
 
 #[cfg(test)]

@@ -42,15 +42,19 @@ impl Records {
         let path = self.path(name);
         let Some(bytes) = self.store.get(&path).await? else { return Ok(None) };
         let parts = str::from_utf8(&bytes).ok().and_then(|text| text.split_once('\n'));
-        let Some((_, json)) = parts.filter(|(first, json)| *first == first_line(json)) else {
+        let parts = parts.and_then(|(first, json)| Some((first.split_once(' ')?.0, first, json)));
+        let Some((format, _, json)) = parts.filter(|(format, first, json)| *first == first_line(format, json)) else {
             return Err(Error::damaged(path, format!("it does not start with {FORMAT} and its checksum")));
         };
+        if format != FORMAT {
+            return Err(Error::newer_format(path, format));
+        }
         serde_json::from_str(json).map(Some).map_err(|error| Error::damaged(path, error))
     }
 
     pub async fn put(&self, name: &str, record: &impl Serialize) -> Result<()> {
         let json = serde_json::to_string(record).map_err(Error::internal)?;
-        self.store.put(&self.path(name), format!("{}\n{json}", first_line(&json))).await
+        self.store.put(&self.path(name), format!("{}\n{json}", first_line(FORMAT, &json))).await
     }
 
     pub async fn delete(&self, name: &str) -> Result<()> {
@@ -61,6 +65,7 @@ impl Records {
     }
 }
 
-fn first_line(json: &str) -> String {
-    format!("{FORMAT} {:08x}", crc32fast::hash(json.as_bytes()))
+/// The checksum covers the format's name, so that a newer format can be told from damage.
+fn first_line(format: &str, json: &str) -> String {
+    format!("{format} {:08x}", crc32fast::hash([format, json].concat().as_bytes()))
 }
