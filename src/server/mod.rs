@@ -32,6 +32,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 pub use self::access::Keys;
+pub use self::gate::Direct;
 use self::gate::Gate;
 use self::listener::Listener;
 pub use self::listener::Tls;

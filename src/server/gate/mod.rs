@@ -1,5 +1,6 @@
 //! What every request passes, gRPC or HTTP: who sent it, and whether the node has room for it.
 
+mod direct;
 mod fields;
 mod request;
 mod response;
@@ -19,6 +20,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 use tonic::Status;
 
+pub use self::direct::Direct;
 use self::request::{Reader, Shape, check_size};
 use self::response::Counted;
 pub(super) use self::room::Room;
