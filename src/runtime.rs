@@ -73,10 +73,6 @@ impl Runtimes {
         Self { query: Handle::current(), background: Handle::current(), shortcut: Arc::new(Instant::now().into()) }
     }
 
-    pub fn new_id(&self) -> Uuid {
-        new_id()
-    }
-
     /// Runs a read. Dropping the future stops it at its next await.
     ///
     /// Waking a query thread, and this one again, takes longer than most reads do. So one read at a

@@ -1,9 +1,10 @@
 //! A node gets over faults by itself, relies on nothing that a power cut could undo, and raises no false alarm.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use pennon::error::Error;
-use pennon::table::{Job, Table};
+use pennon::table::{Definition, FeedRequest, Job, Table};
 
 use crate::kit::*;
 
@@ -82,6 +83,16 @@ async fn the_wal_is_not_collected_for_a_manifest_that_is_not_synced() {
     // The lease has run out, so this read looks for a newer manifest.
     let _ = docs.try_get(&[1]).await;
     assert_eq!(docs.shard().collect_garbage().await.unwrap(), 0);
+}
+
+#[tokio::test]
+async fn a_successors_cursor_is_not_called_invalid() {
+    let mut world = World::new();
+    world.settings.lease = Duration::from_secs(60);
+    let old = world.node().create(Definition { options: feed::options(), ..definition() }).await.unwrap();
+    let (_, after) = world.open().await.table.cursors().await.unwrap();
+    let request = FeedRequest { after: Some(after), ..FeedRequest::default() };
+    assert!(matches!(old.table.changes(request).await, Err(Error::Fenced { .. })));
 }
 
 /// A table whose one generation and whose base table both have a deletion file.

@@ -20,7 +20,7 @@ use crate::format::dataset::layout::MEM_WAL_SUFFIX;
 use crate::format::shard_manifest::ShardManifest;
 use crate::format::shard_paths::ShardPaths;
 use crate::format::wal::Writer;
-use crate::runtime::Runtimes;
+use crate::runtime::new_id;
 use crate::store::{Created, Store};
 
 /// A change feed can keep millions of entries. Past this many, probing finds their end sooner than a listing.
@@ -107,9 +107,9 @@ async fn claim_epoch(
 /// Fences and empties the shards that a dropped table has left, and returns the bytes removed.
 ///
 /// Their epochs go on, so a writer from before the drop cannot acknowledge into a new table of that name.
-pub async fn discard_shards(store: &Store, table: &Path, runtimes: &Runtimes) -> Result<u64> {
+pub async fn discard_shards(store: &Store, table: &Path) -> Result<u64> {
     let discard = async |paths: ShardPaths| {
-        let Claim { manifests, fence, was_released, .. } = Claim::take(store, &paths, None, runtimes.new_id()).await?;
+        let Claim { manifests, fence, was_released, .. } = Claim::take(store, &paths, None, new_id()).await?;
         // Whoever creates the table claims its shards afterwards. So either the table shows here, or
         // that claim comes after ours and fails the commit below.
         if Dataset::latest(store, table).await?.is_some() {

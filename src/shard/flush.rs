@@ -18,6 +18,7 @@ use crate::error::{Error, Result};
 use crate::format::generation;
 use crate::format::shard_manifest::{ListedGeneration, ShardManifest};
 use crate::format::shard_paths::ShardPaths;
+use crate::runtime::new_id;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -82,7 +83,7 @@ pub(super) async fn run(state: Arc<State>) -> Result<()> {
 
 async fn write(state: &State, frozen: &MemtableLayer) -> Result<(ListedGeneration, Generation, u64)> {
     let number = frozen.number;
-    let name = ShardPaths::generation_name(number, state.runtimes.new_id());
+    let name = ShardPaths::generation_name(number, new_id());
     let root = state.paths.root.clone().join(name.as_str());
     let written = async {
         let rows = frozen.rows.as_generation();

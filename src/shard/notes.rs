@@ -15,6 +15,7 @@ use crate::format::notes::Notes;
 use crate::format::notes::file::{self, Written};
 use crate::format::shard_manifest::{ListedNotes, ShardManifest};
 use crate::format::shard_paths::ShardPaths;
+use crate::runtime::new_id;
 
 /// Fewer files than this are not worth a merge.
 const MERGED_AT_ONCE: usize = 4;
@@ -67,7 +68,7 @@ async fn create<F: Future<Output = Result<Written>>>(
     state: &State,
     write: impl FnOnce(Path) -> F,
 ) -> Result<Option<Arc<NoteFile>>> {
-    let name = ShardPaths::notes_name(state.manifests.writer().epoch, state.runtimes.new_id());
+    let name = ShardPaths::notes_name(state.manifests.writer().epoch, new_id());
     let path = state.paths.notes.clone().join(name.as_str());
     state.garbage.keep_until_listed(&path);
     match write(path.clone()).await {

@@ -32,7 +32,7 @@ use crate::format::file::FileVersion;
 use crate::format::shard_manifest::ListedGeneration;
 use crate::format::shard_paths::ShardPaths;
 use crate::format::wal::WalCodec;
-use crate::runtime::Runtimes;
+use crate::runtime::{Runtimes, new_id};
 use crate::schema::{FieldId, TableSchema};
 use crate::segment::StoredSegment;
 use crate::store::Store;
@@ -103,7 +103,7 @@ impl State {
             number,
             count: ids.len() as u32,
         });
-        let claim = Claim::take(&store, &paths, number, runtimes.new_id()).await?;
+        let claim = Claim::take(&store, &paths, number, new_id()).await?;
         let manifest = claim.manifests.current();
         let state = Self {
             codec: WalCodec::new(schema.clone()),

@@ -135,9 +135,7 @@ impl Catalog {
                 && !matches!(error, Error::NotFound(_))
             {
                 tracing::error!("cannot open table '{name}': {error}");
-                if matches!(error, Error::Unavailable(_)) {
-                    tokio::spawn(heal::keep_opening(Arc::downgrade(&self), name));
-                }
+                heal::retry_opening(&self, &name, &error);
             }
         };
         stream::iter(names).for_each_concurrent(TABLES_AT_ONCE, open).await;

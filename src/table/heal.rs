@@ -34,8 +34,14 @@ pub(super) async fn watch(catalog: Weak<Catalog>) {
     }
 }
 
-/// Tries to open a table for as long as it is the store that fails.
-pub(super) async fn keep_opening(catalog: Weak<Catalog>, name: String) {
+/// Goes on trying in the background, if it was the store that kept a table from opening.
+pub(super) fn retry_opening(catalog: &Arc<Catalog>, name: &str, error: &Error) {
+    if matches!(error, Error::Unavailable(_)) {
+        tokio::spawn(keep_opening(Arc::downgrade(catalog), name.to_owned()));
+    }
+}
+
+async fn keep_opening(catalog: Weak<Catalog>, name: String) {
     let mut pause = PAUSE.0;
     while let Some(catalog) = catalog.upgrade() {
         match catalog.table(&name).await {

@@ -71,7 +71,7 @@ impl Catalog {
             let Found { site, store, root, .. } = catalog.look_at(&name, site).await?;
             Dataset::make_way(&store, &root).await?;
             // A drop that a crash cut short may have left rows in them.
-            discard_shards(&store, &root, catalog.runtimes()).await?;
+            discard_shards(&store, &root).await?;
             let base = Dataset::create(&store, &root, &schema, definition.shards, shard_by, streams).await?;
             catalog.directory.mark_served(&name, &site).await?;
             Ok((catalog.serve(&name, base).await?, true))
@@ -88,7 +88,7 @@ impl Catalog {
             }
             let vetted = catalog.directory.vet(&name, placement, false).await?;
             let found = catalog.look_at(&name, catalog.enter_vacant(&name, vetted, Arrival::Declared).await?).await?;
-            discard_shards(&found.store, &found.root, catalog.runtimes()).await?;
+            discard_shards(&found.store, &found.root).await?;
             Ok(found.site)
         })
         .await
@@ -228,7 +228,7 @@ impl Catalog {
             _ => {}
         }
         if !keeps_files {
-            report.bytes_removed += discard_shards(store, root, self.runtimes()).await?;
+            report.bytes_removed += discard_shards(store, root).await?;
         }
         store.cache().forget(|path| path.prefix_matches(root));
         self.directory.forget(name, site).await?;

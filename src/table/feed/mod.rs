@@ -76,7 +76,12 @@ impl Table {
             return Err(Error::Invalid(format!("table '{}' has shards 0 to {}, and no other", self.name, count - 1)));
         }
         let parse = |text: &Option<String>| text.as_ref().map(|text| Cursor::parse(text, &latest)).transpose();
-        let (after, until) = (parse(&request.after)?, parse(&request.until)?);
+        let (after, until) = (parse(&request.after), parse(&request.until));
+        if after.is_err() || until.is_err() {
+            // A successor's cursors lie past the end of what this node knows.
+            self.shards.check_for_successors().await?;
+        }
+        let (after, until) = (after?, until?);
         if after.as_ref().is_some_and(|after| shards.clone().any(|at| after.orders[at] < earliest.orders[at])) {
             return Err(expired());
         }
