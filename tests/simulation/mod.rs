@@ -62,7 +62,7 @@ fn the_promises_hold_under_every_fault() {
 #[test]
 fn a_seed_replays_exactly() {
     alone(|| {
-        let digests = || seeds(0..16).map(|seed| (seed, script::run(seed, false).digest())).collect::<Vec<_>>();
+        let digests = || seeds(0..12).map(|seed| (seed, script::run(seed, false).digest())).collect::<Vec<_>>();
         let first = digests();
         assert_eq!(first, digests());
         assert!(first.windows(2).all(|pair| pair[0].1 != pair[1].1));

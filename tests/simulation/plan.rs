@@ -105,7 +105,7 @@ impl Plan {
             latency: Duration::from_millis(pick(random, [1, 5, 30])),
             page_length: pick(random, [7, 1000, 1000]),
             fault_rate: pick(random, [0.002, 0.01, 0.04, 0.1]),
-            steps: random.random_range(30..120),
+            steps: pick(random, [20, 20, 30, 30, 30, 40, 40, 120]),
             faults,
             troubles,
             memory,

@@ -140,17 +140,17 @@ impl Script {
         }
     }
 
-    /// Checks the calls that have ended, and ends the nodes that have stopped.
+    /// Ends the nodes that have stopped, and checks the calls that have ended.
     fn tidy(&mut self) {
+        for (node, _) in self.stopping.extract_if(.., |(_, closing)| closing.is_finished()) {
+            self.world.befall(node, Trouble::Stop);
+        }
         let ended: Vec<_> = self.calls.extract_if(.., |(_, call)| call.is_finished()).collect();
         for (node, call) in ended {
             // A crash cancels a call.
             if let Ok(Err(error)) = call.now_or_never().unwrap() {
                 self.check_error(node, &error);
             }
-        }
-        for (node, _) in self.stopping.extract_if(.., |(_, closing)| closing.is_finished()) {
-            self.world.befall(node, Trouble::Stop);
         }
     }
 
