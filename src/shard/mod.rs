@@ -52,11 +52,10 @@ pub use self::set::ShardSet;
 pub use self::settings::Settings;
 use self::state::State;
 use self::write::Waiter;
-pub use self::write::{
-    Ack, Action, Columns, Matched, Others, Outcome, Part, Plan, Rewrite, Sequence, Test, tombstone_bytes,
-};
+pub use self::write::{Ack, Action, Columns, Matched, Others, Outcome, Part, Plan, Rewrite, Sequence, Test};
 use crate::error::{Error, Result};
 use crate::format::dataset::Dataset;
+use crate::format::notes::keys;
 use crate::format::shard_manifest::ShardManifest;
 use crate::runtime::Runtimes;
 use crate::schema::TableSchema;
@@ -154,7 +153,12 @@ impl Shard {
 
     /// The number of the producer's last batch that this shard has all of.
     pub async fn last_applied(&self, producer: &str) -> Result<Option<u64>> {
-        sequencer::last_applied(&self.state, producer).await
+        sequencer::noted_number(&self.state, &keys::applied(producer)).await
+    }
+
+    /// As `last_applied`, for a batch that it has any of, and also for a producer that a client made up.
+    pub async fn last_begun(&self, producer: &str) -> Result<Option<u64>> {
+        sequencer::noted_number(&self.state, &keys::progress(producer)).await
     }
 
     /// Those of some rows, which have their keys, that are routed to this shard.

@@ -18,7 +18,7 @@ use crate::budget::Reservation;
 use crate::error::Result;
 use crate::format::dataset::{Dataset, layout};
 use crate::runtime::Runtimes;
-use crate::schema::TableSchema;
+use crate::schema::{TableSchema, fixed_bytes};
 use crate::segment::{Masked, Segment, StoredSegment, View};
 
 /// With no reads, masks follow the writes this far behind, so that the next read has little to catch up.
@@ -109,7 +109,7 @@ impl ShardSet {
         self.base.load_full()
     }
 
-    /// The average size of a row, in the layer where that is largest.
+    /// A guess at the size of a row, for the writes that copy them: its average in the layer where that is largest.
     pub fn row_bytes(&self) -> usize {
         let stored = |segment: &StoredSegment| {
             let fragments = segment.dataset().fragments();
@@ -122,8 +122,9 @@ impl ShardSet {
             sizes.extend(layers.generations.iter().map(|generation| stored(&generation.segment)));
             sizes.extend(layers.memtables.iter().map(|layer| (layer.rows.bytes(), layer.rows.written() as usize)));
         }
+        let fixed = self.schema.arrow().fields().iter().map(|field| fixed_bytes(field.data_type())).sum();
         // Every layer has an overhead, which a few rows must not seem to be made of.
-        sizes.into_iter().map(|(bytes, rows)| bytes / (rows + 16)).max().unwrap_or(0)
+        sizes.into_iter().map(|(bytes, rows)| bytes / (rows + 16)).fold(fixed, usize::max)
     }
 
     /// The base versions that reads may be using.

@@ -7,6 +7,7 @@ use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::take_arrays;
 use tokio::sync::oneshot;
 
+use super::ShardSet;
 use super::state::State;
 use crate::budget::Reservation;
 use crate::error::{Error, Result};
@@ -169,10 +170,16 @@ impl Part {
     }
 }
 
-/// The memory that a tombstone takes in a memtable, besides its key. Vector indexes keep a slot for every row.
-pub fn tombstone_bytes(schema: &TableSchema) -> usize {
-    let vectors = schema.indexes().iter().filter(|spec| matches!(spec.kind, IndexKind::Vector(_)));
-    64 + vectors.map(|spec| 256 + fixed_bytes(schema.field(spec.column).data_type()) / 4).sum::<usize>()
+impl ShardSet {
+    /// The memory that a tombstone takes, besides its key. Vector indexes keep a slot for every row, and the change
+    /// feed may want as much as the whole deleted row.
+    pub fn tombstone_bytes(&self) -> usize {
+        let schema = self.schema();
+        let vectors = schema.indexes().iter().filter(|spec| matches!(spec.kind, IndexKind::Vector(_)));
+        let slots: usize = vectors.map(|spec| 256 + fixed_bytes(schema.field(spec.column).data_type()) / 4).sum();
+        let keeps_previous = self.base().dataset().streams().feed.is_some_and(|feed| !feed.previous.is_empty());
+        64 + slots + if keeps_previous { self.row_bytes() } else { 0 }
+    }
 }
 
 /// What became of a write.

@@ -114,8 +114,11 @@ impl Table {
         rewrite: Option<Rewrite>,
         origin: &Origin,
     ) -> Result<Outcome> {
-        if !origin.producer.is_empty() && self.last_applied(&origin.producer).await? >= Some(origin.number) {
-            return Ok(Outcome::default());
+        for shard in self.shards.shards().iter().filter(|_| !origin.producer.is_empty()) {
+            shard.catch_up().await?;
+            if shard.last_begun(&origin.producer).await? >= Some(origin.number) {
+                return Ok(Outcome::default());
+            }
         }
         Ok(match rewrite {
             Some(rewrite) => {

@@ -1,6 +1,7 @@
 """Sequences, conditional writes and the change feed through the real binary, with stock Lance beside it."""
 
 import datetime as dt
+import random
 
 import lance
 import pyarrow as pa
@@ -9,6 +10,7 @@ import pytest
 import documents
 import pennon
 from documents import rows
+from harness import wal_entries
 from test_stock_lance import read_all_layers
 
 
@@ -39,6 +41,7 @@ def test_an_acknowledgement_counts_its_rows_and_names_the_applied_keys(db):
         (lambda docs: docs.upsert(rows([1]), if_absent=True, skip_unchanged="text"), "not both"),
         (lambda docs: docs.configure(feed_previous=["text"]), "no retention"),
         (lambda docs: docs.cursors(), "no change feed"),
+        (lambda docs: next(docs.changes("")), "cursor cannot be empty"),
     ],
 )
 def test_a_mistake_is_named(db, call, message):
@@ -143,3 +146,22 @@ def test_deletes_and_patches_of_any_size_fit_a_small_budget(start_node):
     assert docs.delete(where="rank >= 100").deleted == 9900
     assert docs.delete(range(50, 300_000)).applied == 299_950
     assert docs.count() == 50
+
+
+def test_a_delete_is_cut_by_the_size_of_the_previous_values_that_it_logs(start_node, folder):
+    schema, db = pa.schema({"id": pa.int64(), "body": pa.binary()}), start_node("--memory", "64MiB").db
+    docs = db.create_table("docs", schema, key="id", feed=600, feed_previous=["body"])
+    body = random.Random(0).randbytes
+    docs.upsert_stream([{"id": key, "body": body(10_000)} for key in range(at, at + 100)] for at in range(0, 4000, 100))
+    assert docs.delete(range(2000)).applied == 2000
+    assert docs.delete(where="id >= 0").deleted == 2000
+    assert max(entry.stat().st_size for entry in wal_entries(folder)) < 16 << 20
+
+
+def test_a_delete_whose_sequence_is_misspelt_is_refused(db):
+    table = db.create_table("t", pa.schema({"id": pa.int64(), "lsn": pa.int64()}), key="id", sequence="lsn")
+    table.upsert([{"id": 1, "lsn": 20}])
+    with pytest.raises(pennon.InvalidInput, match="the nearest is 'lsn'"):
+        table.delete([{"id": 1, "lns": 5}])
+    assert table.count() == 1
+    assert table.delete([{"id": 1, "_score": 0.5}]).applied == 1

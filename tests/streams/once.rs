@@ -184,3 +184,17 @@ async fn a_gap_between_puts_gathers_the_writes_that_come_in_it() {
     assert!(join_all(pending).await.iter().all(Result::is_ok));
     assert_eq!((world.objects(WAL).await.len() - before, docs.count(None).await), (6, 100));
 }
+
+#[tokio::test]
+async fn a_resent_delete_spares_the_rows_that_followed_it_in_a_table_with_no_key() {
+    for anonymous in [false, true] {
+        let docs = World::new().node().create(Definition { key: Vec::new(), ..definition() }).await.unwrap();
+        docs.upsert(&[row(1, "old")]).await;
+        let origin = |number| Origin { anonymous, ..from("p", number) };
+        for _ in 0..2 {
+            write(&docs, Change::DeleteWhere(filter(&docs, "id = 1")), origin(1)).await.unwrap();
+            write(&docs, upsert(&[row(1, "new")]), origin(2)).await.unwrap();
+            assert_eq!(docs.scan(None).await, [row(1, "new")]);
+        }
+    }
+}

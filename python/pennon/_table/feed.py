@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from .. import _ipc, _messages
-from .._errors import CursorExpired, Timeout, TooLarge, Unavailable
+from .._errors import CursorExpired, InvalidInput, Timeout, TooLarge, Unavailable
 from .._messages import Duration, Names, build
 from .._transport import Outage
 from .._twins import iteration, operation
@@ -71,6 +71,9 @@ class Feed(Base):
         `snapshot` it first gives every row as an insert. `previous` names columns whose earlier values to give.
         After a break it resumes by itself, unless that would repeat part of a snapshot.
         """
+        if "" in (after, until):
+            # The node would take it for no cursor, and start at the present.
+            raise InvalidInput("a cursor cannot be empty")
         request = build(
             pb.ChangesRequest,
             table=self.name,

@@ -16,7 +16,7 @@ use crate::format::notes::Notes;
 use crate::format::wal::Changes;
 use crate::query::filter::Filter;
 use crate::schema::Keys;
-use crate::shard::write::{Action, Columns, Matched, Others, Outcome, Part, Plan, Rewrite, tombstone_bytes};
+use crate::shard::write::{Action, Columns, Matched, Others, Outcome, Part, Plan, Rewrite};
 
 const UPSERT: Rule<'static> = Rule { deletes: false, matched: &Matched::Update, insert_missing: true, ordered: true };
 const DELETE: Rule<'static> = Rule { deletes: true, ..UPSERT };
@@ -148,7 +148,7 @@ impl Decision {
 
     async fn delete_others(&mut self, known: &Known, given: &Columns, others: &Others) -> Result<()> {
         let (schema, limit) = (known.schema(), known.state.store.budget().write_bytes());
-        let at_most = limit / tombstone_bytes(schema) + given.rows();
+        let at_most = limit / known.state.set()?.tombstone_bytes() + given.rows();
         let check = |rows: usize| {
             let too_many = || {
                 Error::TooLarge(format!(

@@ -48,7 +48,8 @@ pub(super) async fn advance(known: &Known, plan: &Plan, part: &Part, notes: &mut
     Ok(Some((done as usize).saturating_sub(part.first).min(part.rows())))
 }
 
-pub(in crate::shard) async fn last_applied(state: &Arc<State>, producer: &str) -> Result<Option<u64>> {
+/// The batch number in one of a producer's notes.
+pub(in crate::shard) async fn noted_number(state: &Arc<State>, key: &[u8]) -> Result<Option<u64>> {
     let known = Known::new(state.clone(), state.streams.load_full(), Vec::new());
-    Ok(known.note(&keys::applied(producer)).await?.map(|value| value[0]))
+    Ok(known.note(key).await?.map(|value| value[0]))
 }

@@ -9,8 +9,8 @@ use bytesize::ByteSize;
 use crate::error::{Error, Result};
 use crate::format::wal::column_bytes;
 use crate::query::filter::Filter;
-use crate::schema::{FieldId, TableSchema, fixed_bytes};
-use crate::shard::{Action, Columns, Matched, Others, Part, Rewrite, ranks, tombstone_bytes};
+use crate::schema::{FieldId, TableSchema};
+use crate::shard::{Action, Columns, Matched, Others, Part, Rewrite, ranks};
 use crate::table::Table;
 
 /// A batch as a user sends it.
@@ -72,8 +72,13 @@ impl Table {
                     let given = some_columns(schema, &keys.project(&[at])?, &[])?;
                     ids.extend(given.ids.iter());
                     arrays.extend(given.arrays);
+                } else if sequence.is_some() && keys.num_columns() > ids.len() {
+                    // With its sequence misspelt, a late delete would always apply. Reads add names such as `_score`.
+                    for field in keys.schema_ref().fields().iter().filter(|field| !field.name().starts_with('_')) {
+                        schema.column(field.name())?;
+                    }
                 }
-                (Columns { ids: ids.into(), arrays }, Action::Delete, tombstone_bytes(schema))
+                (Columns { ids: ids.into(), arrays }, Action::Delete, self.shards.tombstone_bytes())
             }
             Change::Merge(merge) => self.merge(merge, sequence)?,
             Change::DeleteWhere(filter) => self.matching(Some(filter), None)?,
@@ -104,7 +109,7 @@ impl Table {
         let rows = if partial { some_columns(schema, &rows, schema.key())? } else { whole(schema, &rows)? };
         let offered = sequence.and_then(|column| rows.get(column)).map(|column| ranks(column)).transpose()?;
         let others = delete_others.map(|filter| Others { filter, sequence: offered.as_ref().and_then(max) });
-        let growth = if rows.ids.len() < schema.columns().len() { self.row_bytes() } else { 0 };
+        let growth = if rows.ids.len() < schema.columns().len() { self.shards.row_bytes() } else { 0 };
         Ok((rows, Action::Merge { matched, insert_missing, others }, growth))
     }
 
@@ -118,7 +123,7 @@ impl Table {
     }
 
     pub(super) fn matching_growth(&self, rewrites: bool) -> usize {
-        if rewrites { self.row_bytes() } else { tombstone_bytes(self.schema()) }
+        if rewrites { self.shards.row_bytes() } else { self.shards.tombstone_bytes() }
     }
 
     pub(in crate::table) fn check_keyed(&self) -> Result<()> {
@@ -126,12 +131,6 @@ impl Table {
             return Err(Error::Invalid(format!("table '{}' has no key, so rows cannot be named by one", self.name)));
         }
         Ok(())
-    }
-
-    /// A guess at the size of a stored row, for the writes that copy them.
-    fn row_bytes(&self) -> usize {
-        let fixed = self.schema().arrow().fields().iter().map(|field| fixed_bytes(field.data_type())).sum();
-        self.shards.row_bytes().max(fixed)
     }
 
     fn check_size(&self, rows: usize, bytes: usize) -> Result<()> {
