@@ -32,6 +32,8 @@ const FOLLOW_WAIT: Duration = Duration::from_secs(5);
 pub(super) struct Seat {
     /// Writers share it, and a pause takes it.
     writes: Arc<RwLock<()>>,
+    /// Shared by the writes that may hold `writes` for minutes. All others would wait behind a pause that waits for one.
+    pub long_writes: RwLock<()>,
     /// Held by a change from its plan to its end.
     changes: Arc<Mutex<()>>,
     newest: parking_lot::Mutex<Weak<Table>>,
@@ -42,8 +44,8 @@ pub(super) struct Seat {
 
 impl Seat {
     pub fn new() -> Arc<Self> {
-        let (writes, changes, newest, holds) = Default::default();
-        Arc::new(Self { writes, changes, newest, holds, home: Handle::current() })
+        let (writes, long_writes, changes, newest, holds) = Default::default();
+        Arc::new(Self { writes, long_writes, changes, newest, holds, home: Handle::current() })
     }
 }
 
@@ -189,6 +191,7 @@ impl Changing {
                 break;
             }
         }
+        drop(self.table.seat.long_writes.write().await);
         let writes = self.table.seat.writes.clone().write_owned().await;
         self.table.merge_all(progress).await?;
         Ok(Paused { changing: self, catalog: catalog.clone(), _writes: writes })

@@ -182,10 +182,34 @@ async fn a_delete_by_filter_spares_the_rows_that_stop_matching_while_it_runs() {
 }
 
 #[tokio::test]
+async fn writes_go_on_while_a_pause_waits_for_a_delete_by_filter() {
+    let world = World::new();
+    let docs = world.node().create(Definition { indexes: Vec::new(), ..definition() }).await.unwrap();
+    docs.upsert(&rows(0..10, "red")).await;
+    let docs = Place::MergedAndRestarted.bring(&world, docs).await;
+    assert_eq!(docs.count(None).await, 10);
+    let (catalog, stall) = (&docs.node.catalog, docs.node.faults.once(Op::Get, "docs.lance/data/", Fault::Stall));
+    let write = async |change: Change| catalog.writable("docs").await.unwrap().write(change).await.unwrap();
+    let pause = async {
+        stall.met().await;
+        drop(catalog.pause("docs").await.unwrap());
+    };
+    let others = async {
+        stall.met().await;
+        for _ in 0..20 {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            let admitted = tokio::time::timeout(Duration::from_secs(30), catalog.writable("docs")).await;
+            drop(admitted.expect("a writer is let in").unwrap());
+        }
+        stall.lift();
+    };
+    let (outcome, (), ()) = tokio::join!(write(Change::DeleteWhere(filter(&docs, "text = 'red'"))), pause, others);
+    assert_eq!(outcome.deleted, 10);
+}
+
+#[tokio::test]
 async fn a_table_with_no_key_takes_no_conditions() {
     let docs = World::new().node().create(Definition { key: Vec::new(), ..definition() }).await.unwrap();
     let patch = Change::Merge(Merge::patch(Row::batch(&[row(1, "red")])));
-    for change in [patch, Change::DeleteWhere(filter(&docs, "true"))] {
-        assert!(matches!(docs.table.write(change).await, Err(Error::Invalid(_))));
-    }
+    assert!(matches!(docs.table.write(patch).await, Err(Error::Invalid(_))));
 }

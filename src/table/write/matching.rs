@@ -25,6 +25,8 @@ const PART_KEYS: usize = 16_384;
 impl Submission<'_> {
     pub(super) async fn queue_matching(&mut self, filter: Option<Arc<Filter>>, rewrites: bool) -> Result<Pending> {
         let table = self.table;
+        // This fails while a pause waits, so that a run of these writes cannot put it off for ever.
+        let _long = table.seat.long_writes.try_read();
         // The snapshot must hold the earlier batches of a stream.
         try_join_all(Vec::from_iter(table.shards.shards().iter().map(|shard| shard.catch_up()))).await?;
         table.shards.confirm_ownership().await?;
