@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectMeta;
 use object_store::path::Path;
 use parking_lot::Mutex;
@@ -18,6 +19,10 @@ use crate::format::shard_paths::{Numbered, ShardPaths};
 use crate::format::wal::is_stored_fence;
 use crate::segment::StoredSegment;
 use crate::store::Store;
+
+/// An entry whose rows were all skipped is as small as a fence, and must be read. Merges wait for that, so it has to
+/// go much faster than the shards together write them.
+const CHECKED_AT_ONCE: usize = 64;
 
 /// What collection has to spare, and what it remembers so as to read each kept object once.
 #[derive(Default)]
@@ -90,18 +95,22 @@ async fn collect_wal(store: &Store, paths: &ShardPaths, flushed: u64, kept: &Kep
     if collected >= flushed {
         return Ok(0);
     }
-    let mut doomed = Vec::new();
-    for (_, entry) in list(store, &paths.wal).await?.range(collected + 1..=flushed) {
-        match is_stored_fence(store, entry).await {
-            Ok(false) => doomed.push(entry.clone()),
-            // A damaged entry this small may have been a fence.
-            Ok(true) | Err(Error::Damaged { .. }) => {}
-            Err(error) => return Err(error),
-        }
-    }
+    let entries = list(store, &paths.wal).await?;
+    let checks = Vec::from_iter(entries.range(collected + 1..=flushed).map(|(_, entry)| entry.clone()));
+    let checks = stream::iter(checks).map(|entry| unless_fence(store, entry)).buffered(CHECKED_AT_ONCE);
+    let doomed = checks.try_collect::<Vec<_>>().await?.into_iter().flatten().collect::<Vec<_>>();
     let bytes = store.delete(doomed).await?;
     *kept.wal_position.lock() = flushed;
     Ok(bytes)
+}
+
+async fn unless_fence(store: &Store, entry: ObjectMeta) -> Result<Option<ObjectMeta>> {
+    match is_stored_fence(store, &entry).await {
+        Ok(false) => Ok(Some(entry)),
+        // A damaged entry this small may have been a fence.
+        Ok(true) | Err(Error::Damaged { .. }) => Ok(None),
+        Err(error) => Err(error),
+    }
 }
 
 /// Only this owner can come to list a file that its manifest does not, unless a later epoch wrote it.
