@@ -4,6 +4,7 @@ use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use clap::builder::NonEmptyStringValueParser;
 use pennon_client::proto::ChangesRequest;
 use serde_json::json;
 
@@ -20,7 +21,7 @@ The table needs a feed: `pennon configure docs --feed 24h`. _change is insert, u
 pub struct Changes {
     table: String,
     /// Start after this cursor, or `now` [default: at the oldest change that is kept]
-    #[arg(long, value_name = "CURSOR", allow_hyphen_values = true)]
+    #[arg(long, value_name = "CURSOR", allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new())]
     after: Option<String>,
     /// Start with the table's rows as inserts, and go on from there with no gap
     #[arg(long, conflicts_with = "after")]

@@ -95,6 +95,7 @@ def test_a_cursor_file_gives_each_change_once(table: Cli) -> None:
     assert changes("--snapshot") == [("a", "update", 2, {"n": 1}), ("b", "delete", None, {"n": 1})]
     assert changes() == []
     assert len(table.json("changes", "t")) == 6
+    assert "--after" in table.run("changes", "t", "--after", "", status=BAD_INPUT)[1]
 
 
 def test_an_upload_and_a_feed_go_on_through_crashes_with_nothing_twice(table: Cli, node: Node) -> None:
