@@ -8,7 +8,7 @@ from . import _ipc
 from ._changes import Encoded
 from ._errors import InvalidInput
 from ._messages import build, field_header
-from ._rows import size, split
+from ._rows import MAX_ROWS, size, split
 from .v1 import pennon_pb2 as pb
 
 # Parts this large fill a WAL entry well, and leave the node room for many at once.
@@ -17,7 +17,9 @@ PART_BYTES = 8 << 20
 
 def fits(change: Encoded, limit: int) -> bool:
     """Whether a change goes as one request. A replace always does, since its parts would delete each other."""
-    return change.rows is None or change.options.HasField("replace") or size(change.rows) <= limit
+    if change.rows is None or change.options.HasField("replace"):
+        return True
+    return size(change.rows) <= limit and len(change.rows) <= MAX_ROWS
 
 
 class Producer:

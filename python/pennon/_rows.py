@@ -20,13 +20,16 @@ Rows: TypeAlias = Any
 Keys: TypeAlias = Any
 """One key or a list of them, each a tuple if the key is composite, or rows that hold the key columns."""
 
+MAX_ROWS = 4_000_000
+"""The most that a node takes in one request."""
+
 _WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 def split(rows: pa.Table, limit: int) -> Iterator[pa.Table]:
     """`rows` in order, in parts of at most `limit` bytes where rows are small enough for that."""
     whole = size(rows)
-    if whole <= limit or len(rows) == 1:
+    if (whole <= limit and len(rows) <= MAX_ROWS) or len(rows) == 1:
         yield rows
         return
     # A slice of a view column still carries all of its bytes.

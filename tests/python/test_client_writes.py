@@ -148,6 +148,12 @@ def test_a_stream_splits_a_large_batch(db, kind):
     assert table.get([2999])["text"].to_pylist() == [f"{2999:10000}"]
 
 
+@pytest.mark.parametrize("kind", ["int8", "int32"])
+def test_a_small_batch_with_more_rows_than_a_request_takes_goes_in_parts(db, kind):
+    table = db.create_table("t", pa.schema({"n": kind}))
+    assert extent(table.upsert({"n": np.zeros(4_000_001, kind)})) == (1, 4_000_001)
+
+
 @pytest.mark.parametrize("bad", [rows([50]).append_column("extra", [[1]]), [{"id": 0.5}]], ids=["node", "client"])
 def test_a_refused_batch_ends_the_stream_and_says_how_far_it_got(db, bad):
     docs = documents.create(db, shards=2)
