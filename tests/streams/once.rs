@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::join_all;
+use object_store::path::Path;
 use pennon::error::Error;
+use pennon::format::notes::{Note, Notes, file, keys as note_keys};
 use pennon::table::{Merge, StreamOptions};
 
 use super::*;
@@ -136,6 +138,25 @@ async fn a_round_applies_each_row_once_however_it_is_shared_out() {
         assert!(matches!(write(&docs, upsert(&all), attempt("e", 7)).await, Err(Error::Invalid(_))));
         assert_eq!(docs.get(&[1]).await, all[2..3]);
     }
+}
+
+#[tokio::test]
+async fn a_merge_of_notes_leaves_out_past_rounds_and_what_has_expired() {
+    let (store, round) = (World::new().node().catalog.store().clone(), note_keys::round("job"));
+    let row = |number| note_keys::row_in_round(&round, number, b"row");
+    let [older, newer, merged] = ["older", "newer", "merged"].map(Path::from);
+    let keys = [round.clone(), row(1), row(2), note_keys::applied("gone"), note_keys::applied("kept")];
+    for (path, number, listed) in
+        [(&older, 1, vec![(0, 99), (1, 99), (3, 50), (4, 51)]), (&newer, 2, vec![(0, 99), (2, 99)])]
+    {
+        let mut notes = Notes::default();
+        listed.into_iter().for_each(|(key, expires)| notes.insert(&keys[key], Note { value: [number, 0], expires }));
+        file::write(&store, path, notes.into(), 0).await.unwrap();
+    }
+    file::merge(&store, &merged, &[older, newer], 50).await.unwrap();
+    let mut found = [None; 5];
+    file::find(&store, &merged, &keys.iter().map(Vec::as_slice).collect(), &mut found).await.unwrap();
+    assert_eq!(found.map(|note| Some(note?.value[0])), [Some(2), None, Some(2), None, Some(1)]);
 }
 
 #[tokio::test]
