@@ -51,10 +51,12 @@ fn check_framing(start: &[u8]) -> Result<()> {
     if start.starts_with(b"ARROW1") { Err(malformed("it is in Arrow's file format")) } else { Ok(()) }
 }
 
-/// What the buffers of a stream come to once decompressed, found without decoding any.
+/// What the buffers of a stream, or of some of its messages, come to once decompressed, found without decoding any.
 pub fn decoded_bytes(bytes: Bytes, limits: Limits) -> Result<usize> {
     let mut reader = Reader::new(bytes, limits)?;
-    while let Some(header) = reader.header()? {
+    while !reader.rest.is_empty()
+        && let Some(header) = reader.header()?
+    {
         let message = ipc::root_as_message(&header).map_err(malformed)?;
         let body = reader.take(message.bodyLength())?;
         if let Some(batch) = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data()) {

@@ -11,8 +11,6 @@ use crate::error::Result;
 pub struct Decoder {
     reader: Reader,
     pending: BytesMut,
-    /// No message is complete before `pending` is this long.
-    wanted: usize,
     decoded_bytes: usize,
     has_ended: bool,
 }
@@ -20,39 +18,33 @@ pub struct Decoder {
 impl Decoder {
     pub fn new(limits: Limits) -> Self {
         let reader = Reader::empty(limits);
-        Self { reader, pending: BytesMut::new(), wanted: 0, decoded_bytes: 0, has_ended: false }
+        Self { reader, pending: BytesMut::new(), decoded_bytes: 0, has_ended: false }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
         self.pending.extend_from_slice(bytes);
     }
 
-    /// How much `decode` would work on, which is nothing until a message may be complete.
-    pub fn ready_bytes(&self) -> usize {
-        if self.pending.len() < self.wanted { 0 } else { self.pending.len() }
+    /// The next message, once all of it has been pushed.
+    pub fn next_message(&mut self) -> Result<Option<Bytes>> {
+        if self.has_ended && !self.pending.is_empty() {
+            return Err(malformed("more bytes follow its end"));
+        }
+        let length = message_bytes(&self.pending)?;
+        Ok((length <= self.pending.len()).then(|| self.pending.split_to(length).freeze()))
+    }
+
+    pub fn decode(&mut self, message: Bytes) -> Result<()> {
+        (self.reader.rest, self.reader.bytes, self.reader.rows) = (Buffer::from(message), 0, 0);
+        self.has_ended = !self.reader.message()?;
+        // A column of nulls has no bytes.
+        self.decoded_bytes += self.reader.bytes.max(self.reader.rows);
+        Ok(())
     }
 
     /// The size of the batches that `take` would give.
     pub fn decoded_bytes(&self) -> usize {
         self.decoded_bytes
-    }
-
-    /// Decodes complete messages, until their batches come to `enough` bytes. Says whether it stopped for that.
-    pub fn decode(&mut self, enough: usize) -> Result<bool> {
-        while self.decoded_bytes < enough && !self.has_ended && self.pending.len() >= self.wanted {
-            self.wanted = message_bytes(&self.pending)?;
-            if self.pending.len() >= self.wanted {
-                let message = self.pending.split_to(std::mem::take(&mut self.wanted));
-                (self.reader.rest, self.reader.bytes, self.reader.rows) = (Buffer::from(message.freeze()), 0, 0);
-                self.has_ended = !self.reader.message()?;
-                // A column of nulls has no bytes.
-                self.decoded_bytes += self.reader.bytes.max(self.reader.rows);
-            }
-        }
-        if self.has_ended && !self.pending.is_empty() {
-            return Err(malformed("more bytes follow its end"));
-        }
-        Ok(self.decoded_bytes >= enough)
     }
 
     /// For when no more bytes will come, and all have been decoded.

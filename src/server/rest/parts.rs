@@ -48,16 +48,16 @@ impl Parts {
     async fn read(&mut self, mut decoder: Decoder, call: &mut Call) -> Outcome<()> {
         let part_bytes = PART_BYTES.min(call.caller.budget().write_bytes() / 2);
         let has_more = loop {
-            let bytes = decoder.ready_bytes();
-            let decode = move || Ok((decoder.decode(part_bytes)?, decoder));
-            let is_full;
-            (is_full, decoder) = compute_if_large(bytes, decode).await?;
-            if is_full {
-                break true;
-            }
             match call.body.try_next().await.map_err(|error| Failure::from(&Status::from_error(error.into())))? {
                 Some(bytes) => decoder.push(&bytes),
                 None => break decoder.finish().map(|()| false)?,
+            }
+            while let Some(message) = decoder.next_message()? {
+                let size = message.len() + call.caller.make_room(&message).await?;
+                decoder = compute_if_large(size, move || decoder.decode(message).map(|()| decoder)).await?;
+            }
+            if decoder.decoded_bytes() >= part_bytes {
+                break true;
             }
         };
         let (bytes, (schema, batches)) = (decoder.decoded_bytes(), decoder.take()?);
