@@ -66,7 +66,7 @@ struct Arguments {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Run a node
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
     /// Stream rows into a temporary table, search them, kill the node, and check that none is lost
     #[command(after_help = "Example:\n  pennon demo")]
     Demo,

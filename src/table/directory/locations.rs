@@ -23,7 +23,7 @@ impl Vetted {
 impl Directory {
     /// Checks what is asked for a name, and changes nothing. If `holds_table`, a dataset must be at its location, and
     /// otherwise no files at all, since a purge would delete them.
-    pub async fn vet(&self, name: &str, mut placement: Placement, holds_table: bool) -> Result<Vetted> {
+    pub async fn vet(&self, name: &str, placement: Placement, holds_table: bool) -> Result<Vetted> {
         placement.check()?;
         let is_remote = self.elsewhere.catalog.is_some();
         if !is_remote {
