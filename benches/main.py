@@ -7,6 +7,7 @@ import tempfile
 import traceback
 from pathlib import Path
 
+import suite_columns
 import suite_cli
 import suite_limits
 import suite_pipelines
@@ -27,6 +28,7 @@ SUITES = {
     "cli": suite_cli.PARTS,
     "limits": suite_limits.PARTS,
     "pipelines": suite_pipelines.PARTS,
+    "columns": suite_columns.PARTS,
     "python": suite_python.PARTS,
     "rest": suite_rest.PARTS,
     "soak": suite_soak.PARTS,

@@ -5,6 +5,8 @@ mod kit;
 
 mod client;
 
+mod changes;
+
 mod durability;
 
 mod fencing;

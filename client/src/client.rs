@@ -8,7 +8,7 @@ use tonic::transport::Channel;
 
 use crate::proto::pennon_client::PennonClient;
 use crate::proto::{
-    ChangesRequest, Columns, CursorsRequest, CursorsResponse, GetRequest, LastAppliedRequest, ScanRequest,
+    At, ChangesRequest, Columns, CursorsRequest, CursorsResponse, GetRequest, LastAppliedRequest, ScanRequest,
     SearchRequest,
 };
 use crate::retry::Retry;
@@ -80,7 +80,18 @@ impl Client {
 
     /// The rows of `keys`, in their order. Missing keys are left out.
     pub async fn get(&self, table: &str, keys: &RecordBatch, columns: Option<Columns>) -> Result<Rows> {
-        let request = GetRequest { table: table.to_owned(), keys: encode_rows(keys)?, columns, at: None };
+        self.get_at(table, keys, columns, None).await
+    }
+
+    /// As `get`, at a version or a tag.
+    pub async fn get_at(
+        &self,
+        table: &str,
+        keys: &RecordBatch,
+        columns: Option<Columns>,
+        at: Option<At>,
+    ) -> Result<Rows> {
+        let request = GetRequest { table: table.to_owned(), keys: encode_rows(keys)?, columns, at };
         Ok(Rows::new(self.stub().get(request).await?.into_inner()))
     }
 

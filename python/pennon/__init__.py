@@ -1,6 +1,7 @@
 """The client for Pennon, a write node for Lance tables. `connect` is the way in."""
 
 from ._acknowledged import Acknowledged
+from ._blobs import blob_field
 from ._changes import Delete, Patch, Replace, Upsert
 from ._database import AsyncDatabase, Database, connect, connect_async
 from ._errors import (
@@ -19,7 +20,7 @@ from ._errors import (
 )
 from ._indexes import BTree, Text, Vector
 from ._local import LocalDatabase, local
-from ._table import AsyncTable, Changes, Cursors, Table
+from ._table import AsyncTable, Changes, Cursors, Table, Version
 
 __all__ = [
     "Acknowledged",
@@ -49,6 +50,8 @@ __all__ = [
     "Unavailable",
     "Upsert",
     "Vector",
+    "Version",
+    "blob_field",
     "connect",
     "connect_async",
     "local",

@@ -16,6 +16,8 @@ Names = str | Iterable[str]
 Params = Mapping[str, Any]
 Duration = timedelta | float
 """A number is in seconds."""
+At = int | str
+"""A version, or a tag."""
 _Built = TypeVar("_Built")
 
 _STEPS = pa.schema(
@@ -58,6 +60,12 @@ def names(given: Names | None) -> Iterable[str] | None:
 
 def columns(given: Names | None) -> pb.Columns | None:
     return None if given is None else build(pb.Columns, names=names(given))
+
+
+def at(point: At | None) -> pb.At | None:
+    if point is None:
+        return None
+    return pb.At(tag=point) if isinstance(point, str) else build(pb.At, version=point)
 
 
 def seconds(duration: Duration | None) -> float | None:

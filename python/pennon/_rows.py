@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from . import _ipc, _values
+from . import _blobs, _ipc, _values
 from ._errors import InvalidInput
 
 Rows: TypeAlias = Any
@@ -77,6 +77,7 @@ class Encoder:
 
     def __init__(self, schema: pa.Schema, key: Sequence[str]) -> None:
         self._types = {field.name: field.type for field in schema}
+        self._blobs = {field.name for field in schema if _blobs.is_blob(field)}
         self._key = key
         self._key_writer = _ipc.KeyWriter(pa.schema((name, self._types[name]) for name in key))
 
@@ -159,6 +160,8 @@ class Encoder:
             return values
         if isinstance(values, (str, bytes, Mapping)) or not isinstance(values, Iterable):
             raise InvalidInput(f"column '{name}' is not a list: a dict holds columns, and one row is [{{...}}]")
+        if name in self._blobs:
+            return _blobs.array(name, values)
         if isinstance(values, np.ndarray) and values.ndim == 2:
             flat = _values.array(name, values.ravel(), None)  # type: ignore[arg-type]
             return pa.FixedSizeListArray.from_arrays(flat, values.shape[1])

@@ -41,15 +41,8 @@ pub struct Create {
     /// The key column that picks a row's shard [default: the first]
     #[arg(long, value_name = "COLUMN")]
     shard_by: Option<String>,
-    /// Index a vector column, for the metric l2 (the default), cosine or dot
-    #[arg(long, value_name = "COLUMN[:METRIC]", value_parser = vector_index)]
-    vector: Vec<Index>,
-    /// Index a column's words. The options are those of Lance's tokenizer, such as stem=false
-    #[arg(long, value_name = "COLUMN[:OPTION=VALUE,..]", value_parser = text_index)]
-    text: Vec<Index>,
-    /// Index a column for filters
-    #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
-    btree: Vec<String>,
+    #[command(flatten)]
+    indexes: Indexes,
     /// Put the table in this folder or at this URL. A drop then keeps its files
     #[arg(long)]
     location: Option<String>,
@@ -61,10 +54,29 @@ pub struct Create {
     settings: Settings,
 }
 
+#[derive(clap::Args)]
+pub struct Indexes {
+    /// Index a vector column, for the metric l2 (the default), cosine or dot
+    #[arg(long, value_name = "COLUMN[:METRIC]", value_parser = vector_index)]
+    vector: Vec<Index>,
+    /// Index a column's words. The options are those of Lance's tokenizer, such as stem=false
+    #[arg(long, value_name = "COLUMN[:OPTION=VALUE,..]", value_parser = text_index)]
+    text: Vec<Index>,
+    /// Index a column for filters
+    #[arg(long, value_name = "COLUMN", value_delimiter = ',')]
+    btree: Vec<String>,
+}
+
+impl Indexes {
+    pub fn messages(self) -> Vec<Index> {
+        let btrees = self.btree.into_iter().map(|column| Index { column, kind: Some(Kind::Btree(BTreeIndex {})) });
+        self.vector.into_iter().chain(self.text).chain(btrees).collect()
+    }
+}
+
 impl Create {
     pub async fn run(self, session: &mut Session) -> Result<()> {
-        let btrees = self.btree.into_iter().map(|column| Index { column, kind: Some(Kind::Btree(BTreeIndex {})) });
-        let indexes: Vec<_> = self.vector.into_iter().chain(self.text).chain(btrees).collect();
+        let indexes = self.indexes.messages();
         let named: Vec<_> = indexes.iter().map(|index| index.column.clone()).chain(self.sequence.clone()).collect();
         let columns = input::sample(&Source::find(&[self.like])?, &self.key, &named, self.encoded)?;
         let fields = columns.into_iter().map(|column| field(column, &indexes)).collect::<Result<Vec<_>>>()?;

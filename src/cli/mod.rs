@@ -1,5 +1,7 @@
 //! The command line: `serve` runs a node, and the other commands are clients of one.
 
+mod alter;
+mod blob;
 mod catalog;
 mod changes;
 mod confirm;
@@ -9,6 +11,7 @@ mod demo;
 mod exit;
 mod export;
 mod filter;
+mod history;
 mod input;
 mod jobs;
 mod output;
@@ -91,6 +94,8 @@ enum ClientCommand {
     Namespace(catalog::Namespace),
     /// Change a table's feed and write settings
     Configure(settings::Configure),
+    /// Add, rename or drop columns, and create or drop indexes
+    Alter(alter::Alter),
     /// Insert rows from files, replacing those with the same key
     Upsert(write::Upsert),
     /// Set some columns of existing rows, from files
@@ -99,6 +104,12 @@ enum ClientCommand {
     Replace(write::Replace),
     /// Delete rows by key or by filter
     Delete(write::Delete),
+    /// Fill the nulls of one column from files, and write only that column
+    Backfill(alter::Backfill),
+    /// Store a file in a row's blob column
+    PutBlob(blob::PutBlob),
+    /// Write a blob, or a range of it, to standard output
+    GetBlob(blob::GetBlob),
     /// Print rows by key
     Get(read::Get),
     /// Print the best rows for a vector, some words, or both
@@ -111,6 +122,12 @@ enum ClientCommand {
     Export(export::Export),
     /// Print a table's inserts, updates and deletes
     Changes(changes::Changes),
+    /// List a table's versions, with their tags
+    Versions(history::Versions),
+    /// Name a version, and keep it from cleanup
+    Tag(history::Tag),
+    /// Make a table what it was at a version or a tag
+    Restore(history::Restore),
     /// List the tables, or describe one
     Tables(tables::Tables),
     /// Show the node's memory, and where each table's rows are
@@ -194,6 +211,13 @@ impl ClientCommand {
             Self::Export(command) => command.run(session).await,
             Self::Changes(command) => command.run(session).await,
             Self::Delete(command) => command.run(session).await,
+            Self::Alter(command) => command.run(session).await,
+            Self::Backfill(command) => command.run(session).await,
+            Self::PutBlob(command) => command.run(session).await,
+            Self::GetBlob(command) => command.run(session).await,
+            Self::Versions(command) => command.run(session).await,
+            Self::Tag(command) => command.run(session).await,
+            Self::Restore(command) => command.run(session).await,
             Self::Get(command) => command.run(session).await,
             Self::Search(command) => command.run(session).await,
             Self::Scan(command) => command.run(session).await,

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::Session;
 use super::filter::Filter;
+use super::history::At;
 use super::input::{parse_keys, parse_vector};
 use super::output::{Output, grid, grouped, note};
 
@@ -23,6 +24,8 @@ struct Selection {
     /// Also show the segments and indexes used, on standard error
     #[arg(long)]
     explain: bool,
+    #[command(flatten)]
+    at: At,
 }
 
 #[derive(clap::Args)]
@@ -47,13 +50,16 @@ pub struct Get {
     keys: Vec<String>,
     #[command(flatten)]
     columns: Columns,
+    #[command(flatten)]
+    at: At,
 }
 
 impl Get {
     pub async fn run(self, session: &mut Session) -> Result<()> {
         let schema = session.schema(&self.table).await?;
         let keys = parse_keys(&schema.project(schema.key()), &self.keys)?;
-        print(session.client.get(&self.table, &keys, self.columns.message()).await?, &mut session.out).await
+        let rows = session.client.get_at(&self.table, &keys, self.columns.message(), self.at.message()).await?;
+        print(rows, &mut session.out).await
     }
 }
 
@@ -77,9 +83,9 @@ impl Scan {
     }
 
     async fn request(self, session: &Session) -> Result<ScanRequest> {
-        let Selection { table, filter, explain } = self.selection;
+        let Selection { table, filter, explain, at } = self.selection;
         let filter = filter.message(&table, session).await?;
-        Ok(ScanRequest { table, filter, columns: self.columns.message(), limit: self.limit, explain, at: None })
+        Ok(ScanRequest { table, filter, columns: self.columns.message(), limit: self.limit, explain, at: at.message() })
     }
 }
 
@@ -92,9 +98,13 @@ pub struct Count {
 
 impl Count {
     pub async fn run(self, session: &mut Session) -> Result<()> {
-        let Selection { table, filter, explain: explained } = self.selection;
-        let request =
-            CountRequest { filter: filter.message(&table, session).await?, table, explain: explained, at: None };
+        let Selection { table, filter, explain: explained, at } = self.selection;
+        let request = CountRequest {
+            filter: filter.message(&table, session).await?,
+            table,
+            explain: explained,
+            at: at.message(),
+        };
         let count = session.client.stub().count(request).await?.into_inner();
         session.out.result(count.rows, json!({ "rows": count.rows }))?;
         explain(&count.steps, &session.out)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, Schema};
 use pennon_client::decode_schema;
 use pennon_client::proto::index::Kind;
 use pennon_client::proto::open_table_request::RepeatedKeys;
@@ -13,7 +13,7 @@ use serde_json::json;
 use super::confirm::Confirm;
 use super::output::{Output, counted, grid, note, printable, size};
 use super::{Session, settings};
-use crate::schema::TableSchema;
+use crate::schema::{TableSchema, is_blob};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  pennon tables\n  pennon tables docs")]
@@ -42,8 +42,14 @@ pub async fn names(session: &Session) -> Result<Vec<String>> {
     Ok(tables)
 }
 
+/// That of the rows to send, which bring a blob's bytes.
 pub fn schema(info: &TableInfo) -> Result<Arc<TableSchema>> {
-    Ok(Arc::new(TableSchema::described(decode_schema(&info.schema)?.as_ref(), &info.key)?))
+    let sent = |field: &Arc<Field>| match is_blob(field) {
+        true => Arc::new(Field::new(field.name(), DataType::LargeBinary, field.is_nullable())),
+        false => field.clone(),
+    };
+    let columns = Schema::new(Vec::from_iter(decode_schema(&info.schema)?.fields().iter().map(sent)));
+    Ok(Arc::new(TableSchema::described(&columns, &info.key)?))
 }
 
 pub fn describe(info: &TableInfo, out: &mut Output) -> Result<()> {
@@ -71,13 +77,19 @@ pub fn describe(info: &TableInfo, out: &mut Output) -> Result<()> {
     let columns: Vec<_> = fields().map(column).collect();
     let mut json = json!({
         "table": info.table, "key": info.key, "shards": info.shards, "shard_by": info.shard_by, "columns": columns,
+        "index_names": info.index_names,
     });
     members.into_iter().for_each(|(name, value)| json[name] = value);
-    out.result(format!("{}\n{}", printable(&title), grid(["column", "type", "indexes"], fields().map(row))?), json)
+    let mut text = format!("{}\n{}", printable(&title), grid(["column", "type", "indexes"], fields().map(row))?);
+    if !info.index_names.is_empty() {
+        text += &format!("\nindexes by name: {}", printable(&info.index_names.join(", ")));
+    }
+    out.result(text, json)
 }
 
 fn type_name(field: &Field) -> String {
     match field.data_type() {
+        _ if is_blob(field) => "Blob".to_owned(),
         _ if lance_arrow::json::JsonEncoding::of_field(field).is_some() => "Json".to_owned(),
         DataType::FixedSizeList(item, width) if item.data_type().is_floating() => {
             format!("Vector({width} x {})", item.data_type())

@@ -1,5 +1,7 @@
 //! The bytes in the store. This is the only layer that knows Lance's internals.
 
+pub mod blob;
+
 pub mod btree_index;
 
 pub mod bucket;

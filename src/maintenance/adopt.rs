@@ -122,6 +122,9 @@ async fn begin(dataset: Arc<Dataset>, adoption: &Adoption) -> Result<()> {
             "its MemWAL shards were written with no key, so it can only be served without one",
         ));
     }
+    if !schema.blob_columns().is_empty() && earlier.is_none() && has_unmerged_rows(&dataset).await? {
+        return Err(refusal(&dataset, "it has blob columns, and rows in MemWAL shards that are not merged"));
+    }
     // Fragments are marked with the shards of an earlier adoption, whose routing therefore stays.
     let routed = earlier.filter(|earlier| earlier.key == key).map(|earlier| earlier.shards);
     let bucketing = dataset.bucketing().filter(|(column, _)| schema.key().contains(column));

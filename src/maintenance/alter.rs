@@ -19,7 +19,7 @@ use super::head::Head;
 use super::staging::Staging;
 use super::{Maintainer, Progress, column_files};
 use crate::error::{Error, Result};
-use crate::format::dataset::{Column, Edit, Settings, key_names};
+use crate::format::dataset::{Column, Edit, Settings, key_names, layout};
 use crate::index::{LiveIndex, RowId};
 use crate::query::filter::Expression;
 use crate::schema::{Alteration, Draft, FieldId, TableSchema};
@@ -81,6 +81,7 @@ impl Maintainer {
         let new =
             Vec::from_iter(draft.schema.columns().iter().copied().filter(|id| !began.schema.columns().contains(id)));
         column_files::check_storable(dataset, &draft.schema.only(&new))?;
+        dataset.preview(&Edit { schema: Some(draft.schema.lance().as_ref().clone()), ..Edit::default() })?;
         let _lane = if computed.is_empty() { None } else { Some(self.long_lane.lock().await) };
         let (written, staging) = Default::default();
         Ok(Altering { maintainer: self, began, draft, computed, written, staging, _lane })
@@ -139,7 +140,9 @@ impl Altering<'_> {
             if self.file_for(fragment).is_some() {
                 continue;
             }
-            let mut writer = column_files::create(dataset, &schema, &self.staging).await?;
+            let name = layout::new_data_file(None);
+            self.staging.data_file(dataset, &name);
+            let mut writer = column_files::create(dataset, &schema, name).await?;
             let mut chunks = head.segment.scan_once(column_files::all_rows(fragment), read.clone());
             while let Some(chunk) = chunks.try_next().await? {
                 for start in (0..chunk.rows.len()).step_by(EVALUATED_ROWS) {

@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use object_store::ObjectMeta;
 
-use super::Progress;
 use super::base::Base;
 use super::ledger::{self, Entry, Ledger};
+use super::{Progress, blobs};
 use crate::error::{Error, Result};
-use crate::format::dataset::layout::{DATA, DELETIONS, INDEXES, KEY_INDEXES, TRANSACTIONS};
+use crate::format::dataset::layout::{BLOBS, DATA, DELETIONS, INDEXES, KEY_INDEXES, TRANSACTIONS};
 use crate::format::dataset::{Dataset, Edit, Settings, Version, list_versions};
 use crate::runtime;
 
@@ -78,7 +78,7 @@ impl Cleaner {
                 verdict.entries.retain(|entry| self.ledger.last_use(entry).is_some());
             }
         }
-        let staged_bytes = self.remove_staged_files(&first)?;
+        let staged_bytes = self.remove_staged_files(base, &first)?;
         drop(turn);
 
         // Manifests go first, so that no version is left with part of its files.
@@ -88,7 +88,9 @@ impl Cleaner {
             report.versions_removed += count;
             report.bytes_removed += bytes + staged_bytes;
         });
-        let objects = verdict.entries.iter().filter_map(|entry| listing.remove(entry)).flatten().collect();
+        let objects = verdict.entries.iter().filter_map(|entry| listing.remove(entry)).flatten();
+        // A compaction may have copied descriptors of the blobs that lie beside a data file.
+        let (mut blobs, objects): (Vec<_>, _) = objects.partition(|object| object.location.extension() == Some("blob"));
         let bytes = store.delete(objects).await?;
         progress.add(|report| report.bytes_removed += bytes);
         for entry in &verdict.entries {
@@ -101,19 +103,32 @@ impl Cleaner {
         if !gone.is_empty() {
             store.cache().forget(|path| Entry::of(root, path).is_some_and(|entry| gone.contains(&entry)));
         }
+
+        // The ledger knows of files that another program's cleanup has removed.
+        self.ledger.keep_blob_files(|entry, last_use| last_use > first.version() || listing.contains_key(entry));
+        let is_ours = |object: &ObjectMeta| Entry::of(root, &object.location).is_some_and(|entry| entry.is_ours());
+        // The change feed gives the descriptors of rows that have been replaced since.
+        let feed = head.dataset().streams().feed.map_or(Duration::ZERO, |feed| feed.retention);
+        let may_go = |object: &ObjectMeta| {
+            is_older(object, feed) && (is_ours(object) || !spares_foreign && is_older(object, FOREIGN_GRACE))
+        };
+        blobs.extend(store.list(&root.clone().join(BLOBS)).await?.into_iter().filter(may_go));
+        let bytes = Box::pin(blobs::sweep(base, head.dataset(), &mut self.ledger, blobs)).await?;
+        progress.add(|report| report.bytes_removed += bytes);
         Ok(failure)
     }
 
     /// A put to a local disk goes through `<name>#<n>`, which listings hide and a crash leaves behind.
-    fn remove_staged_files(&self, dataset: &Dataset) -> Result<u64> {
+    fn remove_staged_files(&self, base: &Base, dataset: &Dataset) -> Result<u64> {
         let Some(root) = dataset.store().local_path(dataset.root()) else { return Ok(0) };
         let children = |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten().map(|child| child.path());
         let name = |path: &PathBuf| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let mut bytes = 0;
-        for kind in [DATA, DELETIONS, INDEXES, KEY_INDEXES] {
+        for kind in [BLOBS, DATA, DELETIONS, INDEXES, KEY_INDEXES] {
             for path in children(root.join(kind)) {
                 let entry = Entry { kind: kind.into(), name: name(&path).split('#').take(1).collect() };
-                if !entry.is_ours() || self.ledger.last_use(&entry).is_some() {
+                let is_uploading = base.holds.leases.covers(&format!("{kind}/{}", entry.name));
+                if !entry.is_ours() || self.ledger.last_use(&entry).is_some() || is_uploading {
                     continue;
                 }
                 for staged in children(path.clone()).chain([path.clone()]).filter(|file| name(file).contains('#')) {

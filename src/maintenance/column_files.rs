@@ -6,10 +6,9 @@ use arrow::datatypes::DataType;
 use lance_table::format::overlay::TOMBSTONE_FIELD_ID;
 use lance_table::format::{DataFile, Fragment};
 
-use super::staging::Staging;
 use crate::budget::Reservation;
 use crate::error::{Error, Result};
-use crate::format::dataset::{Dataset, layout, physical_rows};
+use crate::format::dataset::{Dataset, physical_rows};
 use crate::format::file::{FileVersion, FragmentWriter};
 use crate::index::{Bits, RowSet};
 use crate::schema::{FieldId, TableSchema};
@@ -42,9 +41,7 @@ pub(super) fn reserve(dataset: &Dataset) -> Reservation {
     budget.reserve(WRITER_BYTES.min(budget.job_bytes()))
 }
 
-pub(super) async fn create(dataset: &Dataset, columns: &TableSchema, staging: &Staging) -> Result<FragmentWriter> {
-    let name = layout::new_data_file(None);
-    staging.data_file(dataset, &name);
+pub(super) async fn create(dataset: &Dataset, columns: &TableSchema, name: String) -> Result<FragmentWriter> {
     FragmentWriter::named(dataset.store(), dataset.root(), name, columns.lance(), dataset.file_version()).await
 }
 

@@ -7,7 +7,9 @@ use futures::TryStreamExt;
 use super::ledger::{Entry, entries};
 use crate::error::Result;
 use crate::format::dataset::Dataset;
-use crate::format::dataset::layout::{DATA, DELETIONS, INDEXES, KEY_INDEXES, MEM_WAL_SUFFIX, TRANSACTIONS, VERSIONS};
+use crate::format::dataset::layout::{
+    BLOBS, DATA, DELETIONS, INDEXES, KEY_INDEXES, MEM_WAL_SUFFIX, TRANSACTIONS, VERSIONS,
+};
 
 /// `history` is whatever the newest version does not need: older ones, and files never committed.
 pub(super) async fn measure(dataset: &Dataset) -> Result<BTreeMap<&'static str, u64>> {
@@ -22,6 +24,7 @@ pub(super) async fn measure(dataset: &Dataset) -> Result<BTreeMap<&'static str, 
         let kind = match entry.as_ref().map_or("", |entry| &entry.kind) {
             DATA | DELETIONS | INDEXES | KEY_INDEXES | TRANSACTIONS | VERSIONS if !is_current => "history",
             DATA | DELETIONS => "data",
+            BLOBS => "blobs",
             INDEXES | KEY_INDEXES => "indexes",
             shards if shards.ends_with(MEM_WAL_SUFFIX) => {
                 match object.location.parts().nth(root.parts().count() + 2).as_ref().map(AsRef::as_ref) {

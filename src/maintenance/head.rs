@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{adopt, columns, indexes, keys, repeats};
+use super::{adopt, blobs, columns, indexes, keys, repeats};
 use crate::error::{Error, Result};
 use crate::format::dataset::{Dataset, Edit, Settings, State, key_names};
 use crate::schema::{IndexSpec, TableSchema};
@@ -30,6 +30,7 @@ impl Head {
             check_same_table(&dataset, known)?;
             let head = Self::open(dataset.clone()).await?;
             keys::index_fragments(&head, known).await?;
+            blobs::set_inline_apart(&head, known).await?;
             let mut edit = indexes::follow(&head).await?;
             repeats::remove_new(&head, known, &mut edit).await?;
             if dataset.has_changes_past_feed().await? {

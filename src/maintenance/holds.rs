@@ -7,7 +7,8 @@ use roaring::RoaringBitmap;
 use tokio::sync::RwLock;
 
 use super::head::Head;
-use super::keys;
+use super::leases::Leases;
+use super::{blobs, keys};
 use crate::budget::Cached;
 use crate::error::{Error, Result};
 use crate::format::dataset::Dataset;
@@ -20,12 +21,13 @@ pub struct Holds {
     pub(super) versions: RwLock<()>,
     read: Mutex<Vec<Weak<StoredSegment>>>,
     in_place: Mutex<Vec<Weak<StoredSegment>>>,
+    pub leases: Arc<Leases>,
 }
 
-/// Says that a version's fragments have their key indexes.
-struct HasKeyIndexes;
+/// Says that a version has the files that Pennon adds to another program's.
+struct IsComplete;
 
-impl Cached for HasKeyIndexes {
+impl Cached for IsComplete {
     fn bytes(&self) -> usize {
         0
     }
@@ -42,8 +44,10 @@ impl Holds {
         drop(guard);
         // Another program's version may have come and gone before this node looked.
         let index = || async {
-            keys::index_fragments(&Head::open(dataset.clone()).await?, None).await?;
-            Ok(HasKeyIndexes)
+            let head = Head::open(dataset.clone()).await?;
+            keys::index_fragments(&head, None).await?;
+            blobs::set_inline_apart(&head, None).await?;
+            Ok(IsComplete)
         };
         dataset.store().cache().get_or_load(&dataset.manifest_path(), 0, index).await?;
         Ok(segment)

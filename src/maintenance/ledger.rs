@@ -3,10 +3,13 @@
 //! A week of history can be 100,000 manifests. The ledger reads each once in the life of the
 //! process, and keeps sixteen bytes for each file.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use lance_core::datatypes::Schema;
+use lance_table::format::Fragment;
 use lance_table::io::deletion::deletion_file_path;
 use object_store::path::Path;
 
@@ -58,6 +61,8 @@ pub(super) struct Ledger {
     /// By the hash of an entry. A collision could only keep a file for longer.
     last_use: HashMap<u64, u64>,
     read_through: u64,
+    /// Each data file that has blob columns, as a fragment of its own, and those columns.
+    blob_files: BTreeMap<Entry, (Fragment, Arc<Schema>)>,
 }
 
 impl Ledger {
@@ -71,9 +76,41 @@ impl Ledger {
             for entry in entries(&version) {
                 self.last_use.insert(self.hasher.hash_one(&entry), version.version());
             }
+            self.note_blob_files(&version);
             self.read_through = version.version();
         }
         Ok(())
+    }
+
+    /// A file's first version has all the columns that it ever has.
+    fn note_blob_files(&mut self, version: &Dataset) {
+        let mut blobs = version.manifest().schema.clone();
+        blobs.fields.retain(|field| field.is_blob());
+        blobs.fields.iter_mut().for_each(|field| field.unloaded_mut());
+        let (root, blobs) = (version.root(), Arc::new(blobs));
+        for fragment in version.fragments() {
+            for file in
+                fragment.files.iter().filter(|file| blobs.fields.iter().any(|field| file.fields.contains(&field.id)))
+            {
+                let alone = || (Fragment { files: vec![file.clone()], ..fragment.clone() }, blobs.clone());
+                if let Some(entry) = Entry::of(root, &crate::format::file::data_path(root, file)) {
+                    self.blob_files.entry(entry).or_insert_with(alone);
+                }
+            }
+        }
+    }
+
+    /// Those that were in use last come first.
+    pub fn blob_files(&self) -> Vec<&(Fragment, Arc<Schema>)> {
+        let mut files = Vec::from_iter(&self.blob_files);
+        files.sort_by_key(|(entry, _)| std::cmp::Reverse(self.last_use(entry)));
+        files.into_iter().map(|(_, file)| file).collect()
+    }
+
+    /// `keep` is asked about each file, and the last version that refers to it.
+    pub fn keep_blob_files(&mut self, keep: impl Fn(&Entry, u64) -> bool) {
+        let last_use = |entry: &Entry| self.last_use.get(&self.hasher.hash_one(entry)).copied();
+        self.blob_files.retain(|entry, _| last_use(entry).is_some_and(|last_use| keep(entry, last_use)));
     }
 
     /// The newest version known to refer to an entry.

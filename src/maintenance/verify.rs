@@ -8,7 +8,7 @@ use lance_table::format::Fragment;
 
 use super::base::Base;
 use super::survey::{Damage, Survey, judge, missing};
-use super::{Progress, keys, repeats};
+use super::{Progress, blobs, keys, repeats};
 use crate::error::{Error, Result};
 use crate::format::dataset::Dataset;
 use crate::format::key_index;
@@ -36,6 +36,9 @@ pub(super) async fn run(base: &Base, progress: &Progress) -> Result<()> {
     for generation in &generations {
         progress.stage(&format!("checking {}", generation.segment.name()));
         check.note(check.dataset(generation.segment.dataset(), base.shards.schema()).await)?;
+    }
+    for segment in Vec::from_iter([&served].into_iter().chain(generations.iter().map(|it| &it.segment))) {
+        check.note(blobs::verify(&check.survey.store, dataset.root(), segment, progress).await)?;
     }
     for shard in base.shards.shards() {
         progress.stage(&format!("checking the log of shard {}", shard.id()));

@@ -11,14 +11,13 @@ use arrow::datatypes::{
     DataType, Decimal128Type, Decimal256Type, Field, FieldRef, Fields, Schema, TimeUnit,
     validate_decimal_precision_and_scale,
 };
-use lance_arrow::{ARROW_EXT_NAME_KEY, BLOB_META_KEY, BLOB_V2_EXT_NAME};
 use lance_core::datatypes::{
     LANCE_UNENFORCED_PRIMARY_KEY as KEY_MARK, LANCE_UNENFORCED_PRIMARY_KEY_POSITION as KEY_POSITION,
     Schema as LanceSchema,
 };
 use lance_core::utils::parse::str_is_truthy;
 
-use super::{IndexKind, IndexSpec, TOMBSTONE, TableSchema};
+use super::{IndexKind, IndexSpec, TOMBSTONE, TableSchema, blob, is_blob};
 use crate::error::{Error, Result};
 
 /// Nested fields count too.
@@ -158,10 +157,12 @@ impl Definer {
             return Err(Error::TooLarge(format!("column '{path}': nesting is limited to {MAX_DEPTH} levels")));
         }
         let metadata = field.metadata();
-        if metadata.contains_key(BLOB_META_KEY)
-            || metadata.get(ARROW_EXT_NAME_KEY).is_some_and(|name| name == BLOB_V2_EXT_NAME)
-        {
-            return Err(refused(path, "blob columns are not supported; use a plain binary column"));
+        if is_blob(field) {
+            let plain = Field::new(field.name(), DataType::Null, field.is_nullable());
+            return match depth {
+                0 => Ok(blob::declared(plain.with_metadata(user_metadata(metadata)))),
+                _ => Err(refused(path, "only a top-level column can hold blobs")),
+            };
         }
         if depth > 0 && declared_position(field).is_some() {
             return Err(refused(path, "only a top-level column can be part of the key"));
@@ -244,6 +245,7 @@ fn is_fixed(data_type: &DataType) -> bool {
 mod tests {
     use arrow::datatypes::DataType::*;
     use arrow::datatypes::IntervalUnit;
+    use lance_arrow::BLOB_META_KEY;
 
     use super::*;
     use crate::schema::TextOptions;
@@ -278,7 +280,7 @@ mod tests {
             (field("c", Timestamp(TimeUnit::Second, Some("Mars".into()))), "no time zone 'Mars'"),
             (field("c", Struct(vec![field("s", Struct(Fields::empty()))].into())), "'c.s': Lance cannot store"),
             (field("c", Struct(vec![with(field("k", Int32), KEY_MARK, "true")].into())), "'c.k': only a top-level"),
-            (with(field("c", LargeBinary), BLOB_META_KEY, "true"), "'c': blob columns"),
+            (field("c", List(with(field("item", LargeBinary), BLOB_META_KEY, "true").into())), "can hold blobs"),
             (field("c", deep), "'c': nesting is limited to 16"),
         ];
         for (bad, expected) in cases {

@@ -1,6 +1,7 @@
 //! What a table holds: its columns, key and indexes, and whether given rows fit them.
 
 mod alter;
+mod blob;
 mod conform;
 mod declare_key;
 mod define;
@@ -13,6 +14,7 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use lance_core::datatypes::Schema as LanceSchema;
 
 pub use alter::{Alteration, Draft};
+pub use blob::{Blob, Descriptor, is_blob};
 pub use conform::Misfit;
 pub use define::fixed_bytes;
 pub use index_spec::{IndexKind, IndexSpec, Metric, TextOptions};
@@ -29,17 +31,23 @@ pub const TOMBSTONE: &str = "_tombstone";
 #[derive(Debug)]
 pub struct TableSchema {
     lance: Arc<LanceSchema>,
+    unloaded: Arc<LanceSchema>,
     arrow: SchemaRef,
     ids: Vec<FieldId>,
     key: Vec<FieldId>,
+    blobs: Vec<FieldId>,
     indexes: Vec<IndexSpec>,
 }
 
 impl TableSchema {
     /// The schema of a stored table. The key is the one that `lance` declares.
     pub fn new(lance: LanceSchema, indexes: Vec<IndexSpec>) -> Self {
+        let mut unloaded = lance.clone();
+        unloaded.fields.iter_mut().for_each(|field| field.unloaded_mut());
         Self {
-            arrow: Arc::new(Schema::from(&lance)),
+            arrow: Arc::new(Schema::from(&unloaded)),
+            unloaded: Arc::new(unloaded),
+            blobs: lance.fields.iter().filter(|field| field.is_blob()).map(|field| field.id).collect(),
             ids: lance.top_level_field_ids(),
             key: lance.unenforced_primary_key().iter().map(|field| field.id).collect(),
             lance: Arc::new(lance),
@@ -47,8 +55,14 @@ impl TableSchema {
         }
     }
 
+    /// As a manifest declares it.
     pub fn lance(&self) -> &Arc<LanceSchema> {
         &self.lance
+    }
+
+    /// As rows have it, which is with a descriptor for each blob.
+    pub fn unloaded(&self) -> &Arc<LanceSchema> {
+        &self.unloaded
     }
 
     pub fn arrow(&self) -> &SchemaRef {

@@ -5,6 +5,7 @@
 //! ```
 
 mod access;
+mod blobs;
 mod catalog;
 mod columns;
 mod convert;

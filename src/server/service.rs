@@ -10,7 +10,7 @@ use super::access::{Caller, Right};
 use super::catalog;
 use super::reply::{self, Chunks, Stream};
 use super::write::Writes;
-use super::{columns, convert, history, status};
+use super::{blobs, columns, convert, history, status};
 use crate::error::Result;
 use crate::query::{self, Trace};
 use crate::table::Job;
@@ -198,6 +198,21 @@ impl Pennon for Service {
 
     async fn backfill(&self, request: Request<Streaming<proto::BackfillRequest>>) -> Reply<Self::BackfillStream> {
         columns::backfill(request).await
+    }
+
+    type UploadBlobStream = Stream<proto::UploadBlobUpdate>;
+
+    async fn upload_blob(
+        &self,
+        request: Request<Streaming<proto::UploadBlobRequest>>,
+    ) -> Reply<Self::UploadBlobStream> {
+        blobs::upload(request).await
+    }
+
+    type ReadBlobStream = Stream<proto::BlobChunk>;
+
+    async fn read_blob(&self, request: Request<proto::ReadBlobRequest>) -> Reply<Self::ReadBlobStream> {
+        blobs::read(request).await
     }
 
     async fn list_versions(&self, request: Request<proto::HistoryRequest>) -> Reply<proto::Versions> {

@@ -43,6 +43,10 @@ impl Kept {
         self.generations.lock().push((segment.dataset().root().clone(), Arc::downgrade(segment)));
     }
 
+    pub fn inherit_reads(&self, old: &Self) {
+        self.generations.lock().extend(old.generations.lock().iter().cloned());
+    }
+
     pub fn keep_notes_while_read(&self, file: &Arc<NoteFile>) {
         self.note_files.lock().push(Arc::downgrade(file));
     }

@@ -127,6 +127,14 @@ impl ShardSet {
         sizes.into_iter().map(|(bytes, rows)| bytes / (rows + 16)).fold(fixed, usize::max)
     }
 
+    /// Spares the files that reads of `old` still use. It is closed, and these are the same shards opened anew.
+    pub fn inherit_reads(&self, old: &Self) {
+        self.served.lock().extend(old.served.lock().iter().cloned());
+        for (new, old) in self.shards.iter().zip(&old.shards) {
+            new.state.garbage.inherit_reads(&old.state.garbage);
+        }
+    }
+
     /// The base versions that reads may be using.
     pub fn pinned_versions(&self) -> Vec<u64> {
         let mut served = self.served.lock();

@@ -4,14 +4,17 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 
+use super::blobs::Blobs;
+use super::handover::Changing;
 use super::{Job, Table};
 use crate::error::Result;
-use crate::maintenance::{Filled, Filling, Progress};
+use crate::maintenance::{Filled, Filling, Lease, Progress};
 
 /// Its calls are long work, for the background runtime. What is dropped unfinished keeps what it has committed.
 pub struct Backfill {
     table: Arc<Table>,
     filling: Filling,
+    leases: Vec<Lease>,
 }
 
 impl Table {
@@ -23,32 +26,36 @@ impl Table {
         table.merge_all(&Progress::default()).await?;
         let filling = table.maintainer.begin_backfill(column).await?;
         drop(changing);
-        Ok(Backfill { table, filling })
+        Ok(Backfill { table, filling, leases: Vec::new() })
     }
 }
 
 impl Backfill {
     /// Takes rows of the key and the column.
     pub async fn add(&mut self, rows: &RecordBatch) -> Result<Filled> {
-        let complete = self.filling.add(rows).await?;
-        self.write(complete).await
+        let mut blobs = Blobs::default();
+        let rows = blobs.take_from(self.filling.schema(), rows.clone())?;
+        let parts = self.filling.resolve(&rows).await?;
+        let changing = self.hold().await?;
+        self.leases.extend(changing.table.store_blobs(blobs).await?);
+        changing.table.maintainer.fill(&mut self.filling, parts).await?;
+        Ok(self.filling.report())
     }
 
     /// Commits the values that still wait, and returns once the column's indexes have them.
     pub async fn finish(mut self) -> Result<Filled> {
-        let report = self.write(self.filling.unwritten()).await?;
+        while self.hold().await?.table.maintainer.fill_next(&mut self.filling).await? {}
+        let report = self.filling.report();
         drop(self.filling);
+        self.leases.into_iter().for_each(Lease::settle);
         self.table.run(Job::Compact, &Progress::default()).await?;
         Ok(report)
     }
 
-    async fn write(&mut self, fragments: Vec<u32>) -> Result<Filled> {
-        for fragment in fragments {
-            let changing = self.table.clone().begin_change().await?;
-            self.table = changing.table.clone();
-            self.table.maintainer.fill(&mut self.filling, fragment).await?;
-            drop(changing);
-        }
-        Ok(self.filling.report())
+    /// The table may be replaced between two steps, and not during one.
+    async fn hold(&mut self) -> Result<Changing> {
+        let changing = self.table.clone().begin_change().await?;
+        self.table = changing.table.clone();
+        Ok(changing)
     }
 }

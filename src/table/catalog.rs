@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use foldhash::fast::FixedState;
 use futures::future::join_all;
-use futures::{FutureExt, StreamExt, stream};
+use futures::{StreamExt, stream};
 use object_store::path::Path;
 use parking_lot::RwLock;
 use tokio::sync::Mutex;
@@ -145,7 +145,7 @@ impl Catalog {
     pub async fn table(self: &Arc<Self>, name: &str) -> Result<Arc<Table>> {
         let open = self.open.read().get(name).cloned();
         if let Some(table) = open {
-            return Ok(if table.maintainer.take_outdated() { self.follow(table).boxed().await } else { table });
+            return Ok(self.up_to_date(table).await);
         }
         self.in_turn(name, |catalog, name| async move {
             if let Some(table) = catalog.open.read().get(&name) {
@@ -166,7 +166,7 @@ impl Catalog {
             }
             catalog.open(&name, &catalog.find(&name).await?.ok_or_else(|| missing(&name))?, adoption).await
         });
-        let table = table.await?;
+        let table = self.up_to_date(table.await?).await;
         let key = key_names(table.schema());
         if !asked.is_empty() && asked != key {
             return Err(Error::Invalid(format!("the key of table '{name}' is {key:?}, not {asked:?}")));

@@ -86,7 +86,11 @@ impl Catalog {
     }
 
     /// Has the shards take up the columns and indexes that another program has committed.
-    pub(super) async fn follow(self: &Arc<Self>, table: Arc<Table>) -> Arc<Table> {
+    pub(super) async fn up_to_date(self: &Arc<Self>, table: Arc<Table>) -> Arc<Table> {
+        if table.maintainer.take_outdated() { self.follow(table).boxed().await } else { table }
+    }
+
+    async fn follow(self: &Arc<Self>, table: Arc<Table>) -> Arc<Table> {
         let Ok(changes) = table.seat.changes.clone().try_lock_owned() else { return table };
         let (catalog, changing) = (self.clone(), Changing { table: table.clone(), _changes: changes });
         let handover = self.runtimes().background.spawn(async move {

@@ -85,8 +85,10 @@ impl Catalog {
         let (catalog, table) = (self.clone(), self.table(name).await?);
         let restore = async move {
             let past = table.past(&at).await?;
-            let paused = table.begin_change().await?.pause(&catalog, None, &Progress::default()).await?;
-            let restored = paused.table().maintainer.restore(past.dataset()).await;
+            let changing = table.begin_change().await?;
+            let schema = changing.table.maintainer.check_restore(&past).await?;
+            let paused = changing.pause(&catalog, None, &Progress::default()).await?;
+            let restored = paused.table().maintainer.restore(past.dataset(), &schema).await;
             Ok(paused.conclude(restored).await?.shards.base().dataset().version())
         };
         self.runtimes().background.spawn(restore).await?

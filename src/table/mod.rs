@@ -4,6 +4,7 @@
 
 mod alter;
 mod backfill;
+mod blobs;
 mod catalog;
 mod definition;
 mod directory;
@@ -29,6 +30,7 @@ use futures::future::join_all;
 use parking_lot::RwLock;
 
 pub use self::backfill::Backfill;
+pub use self::blobs::{Upload, check_rows};
 pub use self::catalog::{Catalog, Found};
 pub use self::definition::Definition;
 pub use self::directory::{Elsewhere, Placement, Properties, RemoteCatalog, Site, location_of};
@@ -99,6 +101,7 @@ impl Table {
         let seat = predecessor.map_or_else(Seat::new, |predecessor| predecessor.seat.clone());
         let (shard_column, prepared) = (base.shard_column(), base.version());
         let shards = ShardSet::open(base, settings, runtimes).await?;
+        predecessor.inspect(|predecessor| shards.inherit_reads(&predecessor.shards));
         let table = Self {
             name: name.to_owned(),
             maintainer: Maintainer::start(shards.clone(), seat.holds.clone(), runtimes.clone()),

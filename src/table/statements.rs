@@ -7,10 +7,11 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{Field, Fields, Schema};
 use lance_arrow::json::JsonEncoding;
 
+use super::blobs::{Blobs, check_rows};
 use super::{Catalog, Change, Matched, Merge, Outcome, Rewrite, Table};
 use crate::error::{Error, Result};
 use crate::format::wal::Origin;
-use crate::maintenance::{Progress, Successors};
+use crate::maintenance::{Lease, Progress, Successors};
 use crate::query::Formula;
 use crate::query::filter::Filter;
 use crate::schema::TableSchema;
@@ -31,7 +32,7 @@ impl MergeInsert {
         let keyed = schema.with_key(key)?;
         keyed.conform_keys(&self.rows)?;
         let given = self.rows.schema_ref().fields().iter().map(|field| keyed.column(field.name()));
-        keyed.only(&given.collect::<Result<Vec<_>>>()?).conform_rows(&self.rows)?;
+        check_rows(&keyed.only(&given.collect::<Result<Vec<_>>>()?), &self.rows)?;
         self.change(&keyed).map(drop)
     }
 
@@ -96,7 +97,12 @@ impl Catalog {
     pub async fn overwrite(self: &Arc<Self>, name: &str, rows: RecordBatch) -> Result<()> {
         let table = self.writable(name).await?;
         if table.schema().key().is_empty() {
-            return table.amend(None, Successors::Given(table.schema().conform_rows(&rows)?)).await.map(drop);
+            let mut blobs = Blobs::default();
+            let rows = table.schema().conform_rows(&blobs.take_from(table.schema(), rows)?)?;
+            let leases = table.store_blobs(blobs).await?;
+            table.amend(None, Successors::Given(rows)).await?;
+            leases.into_iter().for_each(Lease::settle);
+            return Ok(());
         }
         let delete_others = Some(filter(table.schema(), "true")?);
         table.write(Change::Merge(Merge { delete_others, ..Merge::new(rows) })).await.map(drop)

@@ -28,8 +28,8 @@ KEYS = f"""
 METHODS = pb.DESCRIPTOR.services_by_name["Pennon"].methods_by_name
 # Every other call needs the admin right, so a new one must be added here before a lesser key can make it.
 READS = {"OpenTable", "Get", "Scan", "Count", "Search", "Status", "Changes", "Cursors", "LastApplied"}
-READS |= {"DescribeTable", "DescribeNamespace", "ListVersions", "ListTags"}
-WRITES = {"Write", "WriteStream", "Backfill", "Flush", "Compact"}
+READS |= {"DescribeTable", "DescribeNamespace", "ListVersions", "ListTags", "ReadBlob"}
+WRITES = {"Write", "WriteStream", "Backfill", "UploadBlob", "Flush", "Compact"}
 LISTINGS = {"ListTables"}
 
 

@@ -1,23 +1,31 @@
 """The calls on one table. Each is written once, in the file for its topic, and serves both clients."""
 
+import io
 from collections.abc import AsyncGenerator
 from typing import Any
 
 import pyarrow as pa
 
+from .._blobs import BlobFile, Descriptor, to_message
 from .._reader import ScanReader, awaited_batches
 from .._transport import Replies
 from .._twins import Awaiting, Blocking
+from .blobs import Blobs
+from .columns import Columns
 from .feed import Changes, Cursors, Feed
+from .history import History, Version
 from .jobs import Jobs
 from .reads import Reads
 from .writes import WRITE_TIMEOUT, Writes
 
-__all__ = ["WRITE_TIMEOUT", "AsyncTable", "Changes", "Cursors", "Table"]
+__all__ = ["WRITE_TIMEOUT", "AsyncTable", "Changes", "Cursors", "Table", "Version"]
 
 
 class _Calls(
+    Blobs,
+    Columns,
     Feed,
+    History,
     Jobs,
     Writes,
 ):
@@ -29,6 +37,11 @@ class Table(Reads[pa.RecordBatchReader], _Calls, Blocking):
 
     async def _batches(self, chunks: Replies) -> pa.RecordBatchReader:
         return ScanReader(chunks)
+
+    def open_blob(self, blob: Descriptor) -> io.BufferedReader:
+        """A value of a blob column as a binary file that can seek, and reads only the ranges that are asked for."""
+        file = BlobFile(to_message(blob).size, lambda offset, length: self.read_blob(blob, offset, length))
+        return io.BufferedReader(file, 1 << 18)
 
     def __arrow_c_schema__(self) -> Any:
         return self.schema.__arrow_c_schema__()

@@ -27,6 +27,10 @@ class Base:
         self.shards: int = info.shards
         self.shard_by: str | None = info.shard_by or None
         self.indexes = [(index.column, _indexes.from_message(index)) for index in info.indexes]
+        self.index_names: list[str] = list(info.index_names)
         self.sequence: str | None = info.sequence or None
         self.settings = _messages.plain_settings(info.settings)
         self._encoder = Encoder(self.schema, self.key)
+
+    async def _refresh(self, timeout: float | None) -> None:
+        self._describe(await self._connection.call("OpenTable", pb.OpenTableRequest(table=self.name), timeout))

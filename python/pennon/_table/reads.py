@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from .. import _ipc, _messages
 from .._errors import InvalidInput
-from .._messages import Names, Params, build
+from .._messages import At, Names, Params, build
 from .._rows import Keys
 from .._transport import Replies
 from .._twins import operation
@@ -19,9 +19,16 @@ _Batches = TypeVar("_Batches")
 
 class Reads(Base, ABC, Generic[_Batches]):
     @operation
-    async def get(self, keys: Keys, columns: Names | None = None, *, timeout: float | None = None) -> pa.Table:
-        """The rows of these keys, in the order asked. Missing keys are left out."""
-        request = pb.GetRequest(table=self.name, keys=self._encoder.keys(keys), columns=_messages.columns(columns))
+    async def get(
+        self, keys: Keys, columns: Names | None = None, *, at: At | None = None, timeout: float | None = None
+    ) -> pa.Table:
+        """The rows of these keys, in the order asked. Missing keys are left out.
+
+        In this and the other reads, `at` is a version or a tag to read in place of the present.
+        """
+        request = pb.GetRequest(
+            table=self.name, keys=self._encoder.keys(keys), columns=_messages.columns(columns), at=_messages.at(at)
+        )
         return await self._read("Get", request, False, timeout)
 
     @operation
@@ -33,13 +40,16 @@ class Reads(Base, ABC, Generic[_Batches]):
         *,
         params: Params | None = None,
         explain: bool = False,
+        at: At | None = None,
         timeout: float | None = None,
     ) -> pa.Table:
         """The matching rows, in no particular order. `$name` in `where` stands for `params["name"]`.
 
         With `explain`, this runs the read and returns the steps that it took in place of its rows.
         """
-        return await self._read("Scan", self._scan_request(where, columns, limit, params, explain), explain, timeout)
+        return await self._read(
+            "Scan", self._scan_request(where, columns, limit, params, explain, at), explain, timeout
+        )
 
     @operation
     async def scan_batches(
@@ -49,10 +59,11 @@ class Reads(Base, ABC, Generic[_Batches]):
         limit: int | None = None,
         *,
         params: Params | None = None,
+        at: At | None = None,
         timeout: float | None = None,
     ) -> _Batches:
         """Like `scan`, but streamed from one snapshot in bounded memory. Closing the reader cancels the scan."""
-        request = self._scan_request(where, columns, limit, params, False)
+        request = self._scan_request(where, columns, limit, params, False, at)
         return await self._batches(self._connection.replies("Scan", request, timeout))
 
     @operation
@@ -62,10 +73,17 @@ class Reads(Base, ABC, Generic[_Batches]):
         *,
         params: Params | None = None,
         explain: bool = False,
+        at: At | None = None,
         timeout: float | None = None,
     ) -> int | Any:
         """The number of matching rows. The arguments are as for `scan`."""
-        request = build(pb.CountRequest, table=self.name, filter=_messages.predicate(where, params), explain=explain)
+        request = build(
+            pb.CountRequest,
+            table=self.name,
+            filter=_messages.predicate(where, params),
+            explain=explain,
+            at=_messages.at(at),
+        )
         reply = await self._connection.call("Count", request, timeout)
         return _messages.steps(reply.steps) if explain else reply.rows
 
@@ -89,6 +107,7 @@ class Reads(Base, ABC, Generic[_Batches]):
         text_columns: Names | None = None,
         all_words: bool = False,
         explain: bool = False,
+        at: At | None = None,
         timeout: float | None = None,
     ) -> pa.Table:
         """The best rows first, with `_distance` (vector), `_score` (text) or `_relevance_score` (both).
@@ -129,6 +148,7 @@ class Reads(Base, ABC, Generic[_Batches]):
             limit=limit,
             offset=offset,
             explain=explain,
+            at=_messages.at(at),
         )
         return await self._read("Search", request, explain, timeout)
 
@@ -137,10 +157,24 @@ class Reads(Base, ABC, Generic[_Batches]):
         """A reply's batches, as they arrive."""
 
     def _scan_request(
-        self, where: str | None, columns: Names | None, limit: int | None, params: Params | None, explain: bool
+        self,
+        where: str | None,
+        columns: Names | None,
+        limit: int | None,
+        params: Params | None,
+        explain: bool,
+        at: At | None,
     ) -> pb.ScanRequest:
         predicate, wanted = _messages.predicate(where, params), _messages.columns(columns)
-        return build(pb.ScanRequest, table=self.name, filter=predicate, columns=wanted, limit=limit, explain=explain)
+        return build(
+            pb.ScanRequest,
+            table=self.name,
+            filter=predicate,
+            columns=wanted,
+            limit=limit,
+            explain=explain,
+            at=_messages.at(at),
+        )
 
     async def _read(self, method: str, request: Any, explain: bool, timeout: float | None) -> pa.Table:
         chunks = await self._connection.chunks(method, request, timeout)

@@ -58,7 +58,7 @@ class _Duplex:
         self._call = call
         self._reader = ThreadPoolExecutor(1, "pennon")
 
-    def send(self, request: bytes) -> None:
+    def send(self, request: bytes | None) -> None:
         self._call.send(request)
 
     async def next(self) -> Any:

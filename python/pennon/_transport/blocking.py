@@ -50,7 +50,7 @@ class _Duplex(_Replies):
         super().__init__(call, address)
         self._outbox = outbox
 
-    def send(self, request: bytes) -> None:
+    def send(self, request: bytes | None) -> None:
         self._outbox.put(request)
 
     def cancel(self) -> None:

@@ -40,8 +40,8 @@ class Replies(Protocol):
 
 
 class Duplex(Replies, Protocol):
-    def send(self, request: bytes) -> None:
-        """Queues a request, without waiting."""
+    def send(self, request: bytes | None) -> None:
+        """Queues a request, without waiting. None says that no more will come."""
 
 
 class Connection(ABC):

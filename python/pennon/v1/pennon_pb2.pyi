@@ -73,6 +73,22 @@ class BackfillUpdate(_message.Message):
     skipped: int
     def __init__(self, received: _Optional[int] = ..., filled: _Optional[int] = ..., skipped: _Optional[int] = ..., bytes_written: _Optional[int] = ..., bytes_spilled: _Optional[int] = ..., done: bool = ...) -> None: ...
 
+class Blob(_message.Message):
+    __slots__ = ["position", "size", "uri"]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    URI_FIELD_NUMBER: _ClassVar[int]
+    position: int
+    size: int
+    uri: str
+    def __init__(self, uri: _Optional[str] = ..., position: _Optional[int] = ..., size: _Optional[int] = ...) -> None: ...
+
+class BlobChunk(_message.Message):
+    __slots__ = ["bytes"]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    bytes: bytes
+    def __init__(self, bytes: _Optional[bytes] = ...) -> None: ...
+
 class ChangeChunk(_message.Message):
     __slots__ = ["arrow", "cursor", "more"]
     ARROW_FIELD_NUMBER: _ClassVar[int]
@@ -408,6 +424,18 @@ class Placement(_message.Message):
     storage_options: _containers.ScalarMap[str, str]
     def __init__(self, location: _Optional[str] = ..., storage_options: _Optional[_Mapping[str, str]] = ..., properties: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
+class ReadBlobRequest(_message.Message):
+    __slots__ = ["blob", "length", "offset", "table"]
+    BLOB_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    blob: Blob
+    length: int
+    offset: int
+    table: str
+    def __init__(self, table: _Optional[str] = ..., blob: _Optional[_Union[Blob, _Mapping]] = ..., offset: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
+
 class RegisterTableRequest(_message.Message):
     __slots__ = ["adoption", "mode", "placement", "table"]
     ADOPTION_FIELD_NUMBER: _ClassVar[int]
@@ -738,6 +766,24 @@ class TextQuery(_message.Message):
     columns: _containers.RepeatedScalarFieldContainer[str]
     query: str
     def __init__(self, query: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., all_words: bool = ...) -> None: ...
+
+class UploadBlobRequest(_message.Message):
+    __slots__ = ["bytes", "last", "table"]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    bytes: bytes
+    last: bool
+    table: str
+    def __init__(self, table: _Optional[str] = ..., bytes: _Optional[bytes] = ..., last: bool = ...) -> None: ...
+
+class UploadBlobUpdate(_message.Message):
+    __slots__ = ["blob", "received"]
+    BLOB_FIELD_NUMBER: _ClassVar[int]
+    RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    blob: Blob
+    received: int
+    def __init__(self, received: _Optional[int] = ..., blob: _Optional[_Union[Blob, _Mapping]] = ...) -> None: ...
 
 class VectorIndex(_message.Message):
     __slots__ = ["metric"]

@@ -13,6 +13,7 @@ use roaring::RoaringBitmap;
 use uuid::Uuid;
 
 use super::settings::CONFIG_KEY;
+use super::support::allow_managed_blobs;
 use super::{Dataset, ManifestFile, MemWal, Settings, State, uncovered};
 use crate::error::{Error, Result};
 use crate::schema::FieldId;
@@ -93,6 +94,7 @@ impl Dataset {
 
         let flags = self.manifest().writer_feature_flags;
         manifest.writer_feature_flags |= flags & FLAG_COVERED_INDEX_METADATA;
+        allow_managed_blobs(&mut manifest);
         apply_feature_flags(&mut manifest, false, flags & FLAG_DISABLE_TRANSACTION_FILE != 0)?;
         Ok(ManifestFile::encode(manifest, indexes, operation))
     }

@@ -10,6 +10,7 @@ use lance_table::io::commit::ManifestNamingScheme;
 use object_store::path::Path;
 
 use super::settings::CONFIG_KEY;
+use super::support::allow_managed_blobs;
 use super::{Dataset, MAX_SHARDS, ManifestFile, MemWal, Settings, State, Streams, layout};
 use crate::error::{Error, Result};
 use crate::format::file::FileVersion;
@@ -76,6 +77,7 @@ impl Dataset {
         indexes: Vec<IndexMetadata>,
     ) -> Result<Self> {
         manifest.update_max_fragment_id();
+        allow_managed_blobs(&mut manifest);
         apply_feature_flags(&mut manifest, false, false)?;
         let message = pb::Manifest::from(&manifest);
         let operation = pb::transaction::Operation::Overwrite(pb::transaction::Overwrite {
@@ -109,7 +111,7 @@ impl Dataset {
             return Ok(0);
         }
         let mut bytes = self.store.delete(rest).await?;
-        for kind in [layout::DATA, layout::DELETIONS, layout::INDEXES, layout::KEY_INDEXES] {
+        for kind in [layout::BLOBS, layout::DATA, layout::DELETIONS, layout::INDEXES, layout::KEY_INDEXES] {
             bytes += self.store.delete_folder(&self.root.clone().join(kind)).await?;
         }
         bytes += self.store.delete(last).await?;

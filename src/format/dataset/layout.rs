@@ -12,6 +12,7 @@ use crate::runtime;
 use crate::schema::{FieldId, IndexSpec, TableSchema};
 use crate::store::Store;
 
+pub const BLOBS: &str = "_blobs";
 pub const DATA: &str = "data";
 pub const DELETIONS: &str = "_deletions";
 pub const INDEXES: &str = "_indices";
@@ -23,6 +24,7 @@ pub const MEM_WAL_SUFFIX: &str = "_mem_wal";
 /// Ends the id of an index segment, and starts that of a deletion file.
 const MARK: [u8; 4] = *b"penn";
 const DATA_SUFFIX: &str = ".pennon.lance";
+const BLOB_SUFFIX: &str = ".pennon.blob";
 
 pub(super) fn mem_wal_root(root: &Path, dir_id: &str) -> Path {
     root.clone().join(if dir_id.is_empty() { MEM_WAL_SUFFIX.into() } else { format!("_{dir_id}{MEM_WAL_SUFFIX}") })
@@ -32,6 +34,11 @@ pub(super) fn mem_wal_root(root: &Path, dir_id: &str) -> Path {
 pub fn new_data_file(shard: Option<Uuid>) -> String {
     let shard = shard.map(|shard| format!(".{}", shard.simple())).unwrap_or_default();
     format!("{}{shard}{DATA_SUFFIX}", runtime::new_id().simple())
+}
+
+/// A new name for an object of blobs, as a descriptor gives it.
+pub fn new_blob() -> String {
+    format!("{BLOBS}/{}{BLOB_SUFFIX}", runtime::new_id().simple())
 }
 
 /// The shard that owns every key of a base fragment, if one is known to.
@@ -80,6 +87,7 @@ pub(super) fn is_our_deletion(id: u64) -> bool {
 /// Whether Pennon wrote `name`, a file or folder directly in the dataset's folder `kind`.
 pub fn is_ours(kind: &str, name: &str) -> bool {
     match kind {
+        BLOBS => name.ends_with(BLOB_SUFFIX),
         DATA => name.ends_with(DATA_SUFFIX),
         DELETIONS => name.rsplit(['-', '.']).nth(1).and_then(|id| id.parse().ok()).is_some_and(is_our_deletion),
         INDEXES => name.parse().is_ok_and(is_our_index),

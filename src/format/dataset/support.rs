@@ -3,6 +3,7 @@
 use arrow::datatypes::DataType;
 use lance_core::datatypes::Field;
 use lance_table::feature_flags::*;
+use lance_table::format::Manifest;
 
 use super::Dataset;
 use crate::error::{Error, Result};
@@ -14,14 +15,14 @@ const SUPPORTED: u64 = FLAG_DELETION_FILES
     | FLAG_DISABLE_TRANSACTION_FILE
     | FLAG_COVERED_INDEX_METADATA
     | FLAG_MIXED_DATA_FILE_VERSIONS
+    | FLAG_MANAGED_BLOBS
     | FLAG_NON_REUSABLE_FIELD_IDS;
 
-const FEATURE_NAMES: [(u64, &str); 5] = [
+const FEATURE_NAMES: [(u64, &str); 4] = [
     (FLAG_STABLE_ROW_IDS, "stable row ids"),
     (FLAG_BASE_PATHS, "files outside its own folder, as a shallow clone does"),
     (FLAG_UNSTABLE_DATA_OVERLAY_FILES, "data overlay files"),
     (FLAG_FRAGMENT_REUSE_INDEX, "a tagged fragment reuse index"),
-    (FLAG_MANAGED_BLOBS, "managed blobs"),
 ];
 
 impl Dataset {
@@ -29,14 +30,15 @@ impl Dataset {
     pub fn check_supported(&self) -> Result<()> {
         let manifest = self.manifest();
         let flags = (manifest.reader_feature_flags | manifest.writer_feature_flags) & !SUPPORTED;
+        let is_other_blob = |field: &&Field| field.is_blob() && (!field.is_blob_v2() || field.parent_id >= 0);
         let feature = if let Some((_, name)) = FEATURE_NAMES.iter().find(|(flag, _)| flags & flag != 0) {
             name.to_string()
         } else if flags != 0 {
             format!("the Lance feature flags {flags:#x}")
         } else if self.file_version() == FileVersion::V1 {
             "Lance's legacy file format".into()
-        } else if let Some(blob) = manifest.schema.fields_pre_order().find(|field| field.is_blob()) {
-            format!("the blob column '{}'", blob.name)
+        } else if let Some(blob) = manifest.schema.fields_pre_order().find(is_other_blob) {
+            format!("the blob column '{}', which is nested or not in the Blob v2 layout", blob.name)
         } else if let Some(column) = manifest.schema.fields.iter().find(|field| has_narrow_dictionary(field)) {
             format!(
                 "a dictionary with keys of under 32 bits in column '{}', which new values would overflow; \
@@ -47,6 +49,14 @@ impl Dataset {
             return Ok(());
         };
         Err(Error::Invalid(format!("Pennon cannot serve {}, because it uses {feature}", self.root)))
+    }
+}
+
+/// Pennon writes blobs of the kind that Lance calls managed, which a table has to declare.
+pub(super) fn allow_managed_blobs(manifest: &mut Manifest) {
+    if manifest.schema.fields.iter().any(Field::is_blob) {
+        manifest.reader_feature_flags |= FLAG_MANAGED_BLOBS;
+        manifest.writer_feature_flags |= FLAG_MANAGED_BLOBS;
     }
 }
 

@@ -20,6 +20,7 @@ use super::reader::detach;
 use super::source::Source;
 use super::{FileReader, FileVersion, data_path};
 use crate::error::{Error, Result};
+use crate::format::blob;
 use crate::index::Bits;
 use crate::schema::FieldId;
 use crate::store::Store;
@@ -34,6 +35,8 @@ const REMOTE_CHUNKS: usize = 3;
 struct Parts {
     data_type: DataType,
     parts: Vec<Column>,
+    /// The file that holds it, if it is a blob column.
+    blobs: Option<DataFile>,
 }
 
 pub struct FragmentReader {
@@ -153,12 +156,13 @@ impl FragmentReader {
     async fn open(&self, field: &Field) -> Result<Parts> {
         // A deleted row may be null in a column that allows no nulls.
         let wanted = Schema { fields: vec![Field { nullable: true, ..field.clone() }], metadata: Default::default() };
-        let mut parts = Vec::new();
+        let (mut parts, mut blobs) = (Vec::new(), None);
         for (data_file, source) in &self.files {
             let stored = data_file.schema(&wanted);
             if stored.fields.is_empty() {
                 continue;
             }
+            blobs = field.is_blob().then(|| data_file.clone());
             let file = FileReader::over(source).await?;
             if file.rows() != u64::from(self.rows) {
                 let reason = format!("it has {} rows, and the manifest says {}", file.rows(), self.rows);
@@ -173,13 +177,13 @@ impl FragmentReader {
                 reader_projection_from_field_ids(file.version(), &stored, &columns)?,
             )?);
         }
-        Ok(Parts { data_type: field.data_type(), parts })
+        Ok(Parts { data_type: field.data_type(), parts, blobs })
     }
 }
 
 impl Parts {
     fn whole(&self) -> Option<&Column> {
-        self.parts.first().filter(|part| part.data_type == self.data_type)
+        self.parts.first().filter(|part| part.data_type == self.data_type && self.blobs.is_none())
     }
 
     async fn read(&self, rows: &[u32], reuse: Reuse) -> Result<ArrayRef> {
@@ -192,7 +196,9 @@ impl Parts {
                 Some(array) => array,
                 None => part.load(rows, reuse).await?,
             };
-            if self.whole().is_some() {
+            if let Some(file) = &self.blobs {
+                return Ok(blob::portable(&array, file));
+            } else if self.whole().is_some() {
                 return Ok(array);
             }
             // Copies start at offset 0, so the items of their lists line up.

@@ -10,6 +10,7 @@ use object_store::path::Path;
 
 use super::{FileVersion, FileWriter, data_path};
 use crate::error::Result;
+use crate::format::blob;
 use crate::runtime;
 use crate::store::Store;
 
@@ -17,6 +18,8 @@ pub struct FragmentWriter {
     writer: FileWriter,
     file: DataFile,
     rows: usize,
+    /// For each column.
+    is_blob: Vec<bool>,
 }
 
 impl FragmentWriter {
@@ -36,7 +39,7 @@ impl FragmentWriter {
         let (fields, columns) = lance_file::versions::data_file_columns(version, schema);
         let file = DataFile::new(name, fields, columns, version, None, None);
         let writer = FileWriter::create(store, &data_path(root, &file), schema.clone(), version).await?;
-        Ok(Self { writer, file, rows: 0 })
+        Ok(Self { writer, file, rows: 0, is_blob: schema.fields.iter().map(|field| field.is_blob()).collect() })
     }
 
     /// Takes a batch of any size, with its columns in the schema's order.
@@ -46,7 +49,8 @@ impl FragmentWriter {
 
     pub async fn write_columns(&mut self, columns: &[ArrayRef]) -> Result<()> {
         for (position, column) in columns.iter().enumerate() {
-            self.writer.write_column(position, &without_hidden_nulls(column)?).await?;
+            let column = if self.is_blob[position] { blob::prepared(column)? } else { without_hidden_nulls(column)? };
+            self.writer.write_column(position, &column).await?;
         }
         self.rows += columns.first().map_or(0, |column| column.len());
         Ok(())

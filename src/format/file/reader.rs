@@ -192,6 +192,10 @@ async fn read_metadata(source: &Arc<Source>) -> Result<Metadata> {
     let mut metadata = lent.run(lance_file::reader::FileReader::read_all_metadata(&scheduler).boxed()).await?;
     // These repeat `column_infos`, undecoded.
     metadata.column_metadatas = Vec::new();
+    // Lance 14 stores the fields of a blob's descriptor with no ids, so they read back as columns, and shift the later ones.
+    if metadata.file_schema.fields.iter().any(|field| field.is_blob()) {
+        Arc::make_mut(&mut metadata.file_schema).fields.retain(|field| field.id != -1);
+    }
     Ok(Metadata(metadata, extent))
 }
 

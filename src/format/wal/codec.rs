@@ -69,11 +69,11 @@ impl WalCodec {
         // Stock replay keeps an entry's schema if the fields equal its own, and then refuses it for
         // our metadata. If any field differs, it gives the rows its own schema.
         let marked = tombstone.clone().with_metadata([("pennon".to_owned(), "true".to_owned())].into());
-        let mut with_ids = table.lance().fields.clone();
+        let mut with_ids = table.unloaded().fields.clone();
         with_ids.iter_mut().for_each(declare_id);
         let null_row_bytes: usize = table.arrow().fields().iter().map(|field| fixed_bytes(field.data_type())).sum();
         Self {
-            schema: Arc::new(Schema::new(fields(&table.lance().fields, tombstone))),
+            schema: Arc::new(Schema::new(fields(&table.unloaded().fields, tombstone))),
             declared: fields(&with_ids, marked),
             nulls: vec![OnceLock::new(); table.columns().len()],
             null_rows: (SHARED_NULL_BYTES / null_row_bytes.max(1)).clamp(1, MAX_ENTRY_ROWS / 8),

@@ -2,41 +2,42 @@
 //!
 //! Keys are resolved against the version at which the backfill began, whose rows compaction leaves in
 //! place meanwhile. A write that comes later kills the row that the value was meant for, and so wins.
-//! Values wait until their fragment has them all, or the backfill ends. Then the fragment gets a new
-//! file for the column, in a commit of its own.
+//!
+//! Values wait until their fragment has them all, or the backfill ends. Then the fragment gets a new file
+//! for the column, in a commit of its own. If they outgrow memory first, those that come in the order of
+//! their rows go straight into that file, and only others go through a temporary one.
 
+mod pass;
 mod waiting;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
-use arrow::compute::{interleave, take};
+use arrow::compute::take;
 use futures::TryStreamExt;
 use lance_table::format::{DataFile, Fragment};
 
-use self::waiting::{Sorted, Waiting};
+use self::pass::Pass;
+use self::waiting::Waiting;
 use super::head::{Head, MAX_LOSSES, contended};
-use super::staging::Staging;
 use super::{Maintainer, column_files, keys};
 use crate::error::{Error, Result};
 use crate::format::dataset::Edit;
-use crate::index::{Bits, RowId};
+use crate::index::Bits;
 use crate::schema::{FieldId, Keys, TableSchema};
 use crate::segment::{Found, Segment, StoredSegment};
-
-const CHUNK_BYTES: usize = 4 << 20;
 
 /// How far a backfill has come.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Filled {
     pub received: u64,
-    /// Rows that have their value for good.
+    /// Rows whose value has been committed.
     pub filled: u64,
     /// Values that were null, or whose key is missing, had a value, or has been written since the backfill began.
     pub skipped: u64,
     pub bytes_written: u64,
-    /// To a temporary file, since they did not fit in memory.
+    /// To a temporary file.
     pub bytes_spilled: u64,
 }
 
@@ -45,10 +46,27 @@ pub struct Filling {
     /// The key and the column, under the names that they had at the start.
     schema: TableSchema,
     column: FieldId,
-    /// By fragment, the rows that are null and have not been sent a value.
-    missing: BTreeMap<u32, Bits>,
+    fragments: BTreeMap<u32, Gaps>,
     waiting: Waiting,
+    /// Of the fragment whose values go straight into its file.
+    open: Option<Pass>,
     report: Filled,
+}
+
+#[derive(Default)]
+struct Gaps {
+    /// The rows that are null and have not been sent a value.
+    rows: Bits,
+    last_sent: Option<u32>,
+    /// Values have come out of order, or it has been written once already.
+    must_wait: bool,
+}
+
+/// Values for some ascending rows of a fragment.
+pub struct Part {
+    fragment: u32,
+    offsets: Vec<u32>,
+    values: ArrayRef,
 }
 
 impl Maintainer {
@@ -66,48 +84,106 @@ impl Maintainer {
             self.base.holds.keep_in_place(&began);
             drop(lane);
             let schema = head.schema.only(&[head.schema.key(), &[column]].concat());
-            let missing = null_rows(&began, &schema, column).await?;
+            let fragments = null_rows(&began, &schema, column).await?;
             let waiting = Waiting::new(head.dataset().store().budget());
-            Ok(Filling { began, schema, column, missing, waiting, report: Filled::default() })
+            Ok(Filling { began, schema, column, fragments, waiting, open: None, report: Filled::default() })
         })
         .await
     }
 
-    /// Gives a fragment the values that wait for it.
-    pub async fn fill(&self, filling: &mut Filling, fragment: u32) -> Result<()> {
+    /// Commits the fragments that now have all their values, and keeps the other values within memory.
+    pub async fn fill(&self, filling: &mut Filling, parts: Vec<Part>) -> Result<()> {
         self.job(async {
-            let _lane = self.long_lane.lock().await;
-            let (head, mut values) = (self.base.latest().await?, filling.waiting.take(fragment));
-            let (count, staging) = (values.count() as u64, Staging::default());
-            let mut filled = 0;
-            // Every row of a fragment that is gone has been written since, unless another program moved them.
-            if let Some(old) = filling.fragment_in(&head, fragment)? {
-                let written = filling.write(&head, old, &mut values, &staging).await;
-                let (file, rows) = staging.finish(head.dataset().store(), written).await?;
-                filling.report.bytes_written += column_files::bytes(&file);
-                if rows > 0 && self.commit_column(&head, old, file, filling.column).await? {
-                    filled = rows;
+            for Part { fragment, offsets, values } in parts {
+                if filling.open.as_ref().is_some_and(|open| open.id() == fragment && offsets[0] < open.position) {
+                    self.commit_fragment(filling, fragment).await?;
+                }
+                let gaps = filling.fragments.entry(fragment).or_default();
+                offsets.iter().for_each(|&offset| gaps.rows.remove(offset));
+                gaps.must_wait |= gaps.last_sent > Some(offsets[0]);
+                gaps.last_sent = offsets.last().copied();
+                let is_complete = gaps.rows.count() == 0;
+                filling.waiting.add(fragment, offsets, values);
+                if is_complete {
+                    self.commit_fragment(filling, fragment).await?;
                 }
             }
-            filling.report.filled += filled;
-            filling.report.skipped += count - filled;
-            Ok(())
+            if filling.waiting.is_full() {
+                self.write_through(filling).await?;
+            }
+            filling.waiting.make_room()
         })
         .await
     }
 
-    /// Says whether the fragment was still there to take the file.
-    async fn commit_column(&self, began: &Head, old: &Fragment, file: DataFile, column: FieldId) -> Result<bool> {
+    /// Commits one fragment that has values left. Says whether there was one.
+    pub async fn fill_next(&self, filling: &mut Filling) -> Result<bool> {
+        let Some(fragment) = filling.open.as_ref().map(Pass::id).or(filling.waiting.largest(|_| true)) else {
+            return Ok(false);
+        };
+        self.job(self.commit_fragment(filling, fragment)).await.map(|()| true)
+    }
+
+    /// Stays with one fragment for as long as values come for it.
+    async fn write_through(&self, filling: &mut Filling) -> Result<()> {
+        let open = filling.open.as_ref().map(Pass::id);
+        let busy = filling.waiting.largest(|id| Some(id) == open);
+        let Some(id) = busy.or(filling.waiting.largest(|id| !filling.fragments[&id].must_wait)) else { return Ok(()) };
+        if let Some(idle) = open.filter(|&open| open != id) {
+            self.commit_fragment(filling, idle).await?;
+        }
+        filling.open = self.pass_with_values(filling, id).await?;
+        Ok(())
+    }
+
+    /// The pass over a fragment, once it has taken the values that wait. There is none if the fragment is gone.
+    async fn pass_with_values(&self, filling: &mut Filling, id: u32) -> Result<Option<Pass>> {
+        let values = filling.waiting.take(id);
+        let mut pass = match filling.open.take_if(|open| open.id() == id) {
+            Some(open) => open,
+            None => {
+                let head = self.base.latest().await?;
+                // Its rows have all been written since, unless another program has moved them.
+                let Some(fragment) = filling.fragment_in(&head, id)? else {
+                    filling.report.skipped += values.count() as u64;
+                    return Ok(None);
+                };
+                Pass::begin(&head, &self.base.holds, fragment, filling.column).await?
+            }
+        };
+        pass.take(values).await?;
+        Ok(Some(pass))
+    }
+
+    async fn commit_fragment(&self, filling: &mut Filling, id: u32) -> Result<()> {
+        // Cleanup must not see the file between its end and its commit.
+        let _lane = self.long_lane.lock().await;
+        filling.fragments.entry(id).or_default().must_wait = true;
+        let Some(pass) = self.pass_with_values(filling, id).await? else { return Ok(()) };
+        let (old, taken, mut filled) = (pass.fragment.clone(), pass.taken, pass.filled);
+        if filled > 0 {
+            let (began, file) = (self.base.latest().await?, pass.finish().await?);
+            filling.report.bytes_written += column_files::bytes(&file);
+            filled *= u64::from(self.commit_file(&began, filling, &old, file).await?);
+        }
+        filling.report.filled += filled;
+        filling.report.skipped += taken - filled;
+        Ok(())
+    }
+
+    /// Says whether the fragment was still there, with the values that the file was made from.
+    async fn commit_file(&self, began: &Head, filling: &mut Filling, old: &Fragment, file: DataFile) -> Result<bool> {
+        let filled = filling.schema.only(&[filling.column]).lance().field_ids();
+        let holders = |fragment: &Fragment| {
+            let holds = |file: &&DataFile| file.fields.iter().any(|id| filled.contains(id));
+            Vec::from_iter(fragment.files.iter().filter(holds).map(|file| file.path.clone()))
+        };
         let mut turn = self.base.turn().await?;
         for _ in 0..MAX_LOSSES {
-            let head = turn.head();
-            let now = head.dataset().fragment(old.id as u32).filter(|now| now.files == old.files);
-            let Some(mut new) = now.filter(|_| head.schema.lance() == began.schema.lance()).cloned() else {
-                return Ok(false);
-            };
-            column_files::replace(&mut new, file.clone(), &head.schema.lance().field_ids());
-            let filled = head.schema.only(&[column]).lance().field_ids();
-            if turn.commit(began, &Edit { updated: vec![new], filled, ..Edit::default() }).await? {
+            let now = filling.fragment_in(turn.head(), old.id as u32)?;
+            let Some(mut new) = now.filter(|now| holders(now) == holders(old)).cloned() else { return Ok(false) };
+            column_files::replace(&mut new, file.clone(), &turn.head().schema.lance().field_ids());
+            if turn.commit(began, &Edit { updated: vec![new], filled: filled.clone(), ..Edit::default() }).await? {
                 return Ok(true);
             }
         }
@@ -120,49 +196,42 @@ impl Filling {
         Filled { bytes_spilled: self.waiting.spilled_bytes(), ..self.report }
     }
 
-    /// The fragments that have values waiting.
-    pub fn unwritten(&self) -> Vec<u32> {
-        self.waiting.fragments()
+    pub fn schema(&self) -> &TableSchema {
+        &self.schema
     }
 
-    /// Takes keys with their values, and returns the fragments that now have all of theirs.
-    pub async fn add(&mut self, rows: &RecordBatch) -> Result<Vec<u32>> {
-        let name = self.schema.field(self.column).name();
-        let is_known = |given: &String| self.schema.column(given).is_ok();
-        let given = rows.schema_ref().fields();
-        if rows.column_by_name(name).is_none() || !given.iter().all(|field| is_known(field.name())) {
+    /// Finds the rows that some keys' values are for. Of a key that comes twice, the first value counts.
+    pub async fn resolve(&mut self, rows: &RecordBatch) -> Result<Vec<Part>> {
+        let is_known = rows.schema_ref().fields().iter().all(|field| self.schema.column(field.name()).is_ok());
+        if !is_known || rows.column_by_name(self.schema.field(self.column).name()).is_none() {
             let wanted = Vec::from_iter(self.schema.arrow().fields().iter().map(|field| field.name()));
             return Err(Error::Invalid(format!("the rows of this backfill must have just the columns {wanted:?}")));
         }
-        let rows = self.schema.conform_rows(rows)?;
-        let array = |column: &FieldId| rows.column(self.schema.position(*column)).clone();
-        let (values, keys) = (array(&self.column), Keys::encode(&Vec::from_iter(self.schema.key().iter().map(array)))?);
+        let mut key = self.schema.conform_rows(rows)?.into_parts().1;
+        let values = key.pop().expect("the column comes after the key");
+        let found = self.began.find(&Keys::encode(&key)?).await?;
 
         let (nulls, mut wanted) = (values.logical_nulls(), Vec::new());
-        for (at, found) in self.began.find(&keys).await?.into_iter().enumerate() {
+        for (at, found) in found.into_iter().enumerate() {
             if let Found::Row(row) = found
                 && nulls.as_ref().is_none_or(|nulls| nulls.is_valid(at))
-                && let Some(missing) = self.missing.get_mut(&row.fragment())
-                && missing.contains(row.offset())
+                && self.fragments.get(&row.fragment()).is_some_and(|gaps| gaps.rows.contains(row.offset()))
             {
-                missing.remove(row.offset());
                 wanted.push((row, at as u32));
             }
         }
-        self.report.received += keys.len() as u64;
-        self.report.skipped += (keys.len() - wanted.len()) as u64;
         wanted.sort_unstable();
+        wanted.dedup_by_key(|(row, _)| *row);
+        self.report.received += values.len() as u64;
+        self.report.skipped += (values.len() - wanted.len()) as u64;
 
-        let mut complete = Vec::new();
-        for part in wanted.chunk_by(|a, b| a.0.fragment() == b.0.fragment()) {
-            let (fragment, picks) = (part[0].0.fragment(), UInt32Array::from_iter_values(part.iter().map(|it| it.1)));
-            self.waiting.add(fragment, part.iter().map(|it| it.0.offset()).collect(), take(&values, &picks, None)?);
-            complete.extend((self.missing[&fragment].count() == 0).then_some(fragment));
+        let mut parts = Vec::new();
+        for rows in wanted.chunk_by(|a, b| a.0.fragment() == b.0.fragment()) {
+            let (offsets, picks): (_, Vec<_>) = rows.iter().map(|(row, at)| (row.offset(), *at)).unzip();
+            let values = take(&values, &UInt32Array::from(picks), None)?;
+            parts.push(Part { fragment: rows[0].0.fragment(), offsets, values });
         }
-        if complete.is_empty() {
-            self.waiting.make_room()?;
-        }
-        Ok(complete)
+        Ok(parts)
     }
 
     fn fragment_in<'a>(&self, head: &'a Head, id: u32) -> Result<Option<&'a Fragment>> {
@@ -175,57 +244,22 @@ impl Filling {
         let now = head.dataset().fragment(id);
         Ok(now.filter(|now| keys::has_same_keys(head.dataset(), Some(self.began.dataset()), now)))
     }
-
-    /// Writes the column with `values` in place of the nulls of live rows, and counts those.
-    async fn write(
-        &self,
-        head: &Head,
-        old: &Fragment,
-        values: &mut Sorted,
-        staging: &Staging,
-    ) -> Result<(DataFile, u64)> {
-        let _memory = column_files::reserve(head.dataset());
-        let mut writer = column_files::create(head.dataset(), &head.schema.only(&[self.column]), staging).await?;
-        let (mut chunks, mut filled) = (head.segment.scan_once(column_files::all_rows(old), vec![self.column]), 0);
-        while let Some(chunk) = chunks.try_next().await? {
-            let (stored, start): (&ArrayRef, _) = (&chunk.columns[0], chunk.rows[0].offset());
-            let (mut first, end) = (start, start + stored.len() as u32);
-            while first < end {
-                let new = values.next(end, CHUNK_BYTES)?;
-                let until = values.peek().map_or(end, |next| next.min(end));
-                let mut picks = Vec::from_iter((first..until).map(|offset| (0, (offset - start) as usize)));
-                let mut sources: Vec<&dyn Array> = vec![stored];
-                if let Some((offsets, new)) = &new {
-                    sources.push(new);
-                    for (at, &offset) in offsets.iter().enumerate() {
-                        let is_live = head.segment.rows().contains(RowId::new(old.id as u32, offset));
-                        if is_live && stored.is_null((offset - start) as usize) {
-                            picks[(offset - first) as usize] = (1, at);
-                            filled += 1;
-                        }
-                    }
-                }
-                writer.write_columns(&[interleave(&sources, &picks)?]).await?;
-                first = until;
-            }
-        }
-        Ok((writer.finish().await?.files.remove(0), filled))
-    }
 }
 
 /// By fragment, the live rows that have no value.
-async fn null_rows(base: &StoredSegment, schema: &TableSchema, column: FieldId) -> Result<BTreeMap<u32, Bits>> {
-    let (ids, mut nulls) = (schema.only(&[column]).lance().field_ids(), BTreeMap::<u32, Bits>::new());
+async fn null_rows(base: &StoredSegment, schema: &TableSchema, column: FieldId) -> Result<BTreeMap<u32, Gaps>> {
+    let (ids, mut nulls) = (schema.only(&[column]).lance().field_ids(), BTreeMap::<u32, Gaps>::new());
     let is_stored = |id| {
         let mut files = base.dataset().fragment(id).into_iter().flat_map(|fragment| &fragment.files);
         files.any(|file| file.fields.iter().any(|field| ids.contains(field)))
     };
-    let absent = base.rows().in_fragments(|id| !is_stored(id));
-    nulls.extend(absent.fragments().map(|(id, rows)| (id, Bits::clone(rows))));
+    for (id, rows) in base.rows().in_fragments(|id| !is_stored(id)).fragments() {
+        nulls.entry(id).or_default().rows = Bits::clone(rows);
+    }
     let mut chunks = base.scan_once(base.rows().in_fragments(is_stored), vec![column]);
     while let Some(chunk) = chunks.try_next().await? {
         for (_, row) in chunk.rows.iter().enumerate().filter(|(at, _)| chunk.columns[0].is_null(*at)) {
-            nulls.entry(row.fragment()).or_default().insert(row.offset());
+            nulls.entry(row.fragment()).or_default().rows.insert(row.offset());
         }
     }
     Ok(nulls)

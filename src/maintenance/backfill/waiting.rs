@@ -55,8 +55,16 @@ impl Waiting {
         Self { fragments: BTreeMap::new(), budget: budget.clone(), held, offsets, file: None, spilled_bytes: 0 }
     }
 
-    pub fn fragments(&self) -> Vec<u32> {
-        self.fragments.keys().copied().collect()
+    /// Of the fragments that have values waiting and that `may_be`, the one with the most of them in memory.
+    pub fn largest(&self, may_be: impl Fn(u32) -> bool) -> Option<u32> {
+        let fragments = self.fragments.iter().filter(|(id, _)| may_be(**id));
+        fragments.max_by_key(|(_, pieces)| pieces.iter().map(Piece::held_bytes).sum::<usize>()).map(|(id, _)| *id)
+    }
+
+    /// Values get a job's memory, and less while the node has under half of its own left.
+    pub fn is_full(&self) -> bool {
+        let share = if self.budget.reserved() > self.budget.limit() / 2 { RUNS_IN_MEMORY } else { 1 };
+        self.held.bytes() > self.budget.job_bytes() / share
     }
 
     pub fn spilled_bytes(&self) -> u64 {
@@ -78,16 +86,12 @@ impl Waiting {
         sorted
     }
 
-    /// Spills until the values fit a job's memory, and further while the node has less than half of its own left.
     pub fn make_room(&mut self) -> Result<()> {
-        let (limit, budget) = (self.budget.job_bytes(), self.budget.clone());
-        let run_bytes = limit / RUNS_IN_MEMORY;
-        while self.held.bytes() > if budget.reserved() > budget.limit() / 2 { run_bytes } else { limit } {
-            let held = |pieces: &[Piece]| pieces.iter().map(Piece::held_bytes).sum::<usize>();
-            let Some((&fragment, pieces)) = self.fragments.iter_mut().max_by_key(|(_, pieces)| held(pieces)) else {
-                break;
-            };
-            let mut taken = 0;
+        let run_bytes = self.budget.job_bytes() / RUNS_IN_MEMORY;
+        while self.is_full()
+            && let Some(fragment) = self.largest(|_| true)
+        {
+            let (pieces, mut taken) = (self.fragments.entry(fragment).or_default(), 0);
             let fits = |piece: &mut Piece| {
                 let fits = piece.held.is_some() && taken <= run_bytes;
                 taken += piece.held_bytes();
@@ -143,6 +147,11 @@ pub(super) struct Sorted {
 impl Sorted {
     pub fn count(&self) -> usize {
         self.order.len()
+    }
+
+    /// One more than the last offset.
+    pub fn end(&self) -> u32 {
+        self.order.last().map_or(0, |(offset, ..)| offset + 1)
     }
 
     /// The offset that comes next.

@@ -18,7 +18,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields, Int64Type, Schema};
 use arrow::error::ArrowError;
 
 use super::define::fixed_bytes;
-use super::{TableSchema, unknown_column};
+use super::{Descriptor, TableSchema, is_blob, unknown_column};
 use crate::error::{Error, Result};
 
 /// For each string or binary column of a key.
@@ -227,6 +227,13 @@ impl Fitter {
         } else {
             self.array(array, field.data_type(), shown)?
         };
+        // Lance's writer would refuse some others, and a row that is logged must be flushable.
+        let is_stray = |value: Descriptor| !value.is_managed() || value.blob.check().is_err();
+        if is_blob(field)
+            && let Some(row) = Descriptor::all(&fitted).position(|value| value.is_some_and(is_stray))
+        {
+            return Err(Misfit::at(row, "this is not the descriptor of a blob in the table's own folder"));
+        }
         if !field.is_nullable()
             && let Some(row) = first_null(&fitted, shown)
         {

@@ -15,7 +15,7 @@ use crate::query;
 use crate::schema::TableSchema;
 use crate::server::access::Right;
 use crate::server::convert;
-use crate::table::{Definition, Files, Mode, Placement, Site, Table, location_of};
+use crate::table::{Definition, Files, Mode, Placement, Site, Table, check_rows, location_of};
 
 pub(super) const MODES: [(&str, Mode); 3] =
     [("create", Mode::Create), ("exist_ok", Mode::ExistOk), ("overwrite", Mode::Overwrite)];
@@ -55,7 +55,7 @@ pub(super) async fn create(call: &mut Call) -> Outcome {
     let first = parts.first(call).await?;
     // An overwrite must not drop the old table for rows that are then refused.
     let schema = TableSchema::define(&first.schema(), &[], &[])?;
-    schema.conform_rows(&first)?;
+    check_rows(&schema, &first)?;
     let created = catalog.create_at(&call.name, Definition::of(first.schema()), placement, mode).await;
     let (table, is_new) = created.map_err(naming_failure)?;
     if is_new {

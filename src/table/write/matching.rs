@@ -43,7 +43,7 @@ impl Submission<'_> {
             let queued = self.queue(parts, is_last && !self.plan.origin.producer.is_empty()).await?;
             // One part is logged while the next is decided.
             let done = pending.wait().await?;
-            pending = Pending { done, acks: queued.acks };
+            pending = Pending { done, ..queued };
         }
         finder.await??;
         Ok(pending)

@@ -12,6 +12,7 @@ pub use self::route::{Change, Merge, Routed};
 use super::Table;
 use crate::error::{Error, Result};
 use crate::format::wal::Origin;
+use crate::maintenance::Lease;
 use crate::runtime::compute_if_large;
 use crate::shard::{Ack, Action, Outcome, Part, Plan, Sequence};
 
@@ -27,6 +28,8 @@ const PARTS_PER_LIMIT: usize = 4;
 pub struct Pending {
     done: Outcome,
     acks: Vec<Ack>,
+    /// On the batch's blobs.
+    leases: Vec<Lease>,
 }
 
 /// A batch that is being queued.
@@ -61,7 +64,7 @@ impl Table {
         sequence: &Sequence,
         patience: Duration,
     ) -> Result<Pending> {
-        let Routed { action, parts, may_cut, returns_keys } = batch;
+        let Routed { action, parts, may_cut, blobs, returns_keys } = batch;
         self.check_origin(&origin, &action)?;
         if returns_keys {
             self.check_keyed()?;
@@ -73,13 +76,16 @@ impl Table {
         if let Action::Matching { filter, rewrite } = action {
             if self.schema().key().is_empty() {
                 let done = Box::pin(self.amend_matching(filter.clone(), rewrite.clone(), origin)).await?;
-                return Ok(Pending { done, acks: Vec::new() });
+                return Ok(Pending { done, ..Pending::default() });
             }
             return Box::pin(submission.queue_matching(filter.clone(), rewrite.is_some())).await;
         }
         // "Last applied" is the least of the shards' numbers, so each of them must hear of the batch.
         let is_tracked = !origin.producer.is_empty() && !origin.anonymous && !origin.more;
-        submission.queue(parts, is_tracked || matches!(action, Action::Merge { others: Some(_), .. })).await
+        let leases = if blobs.is_empty() { Vec::new() } else { Box::pin(self.store_blobs(blobs)).await? };
+        let queued =
+            submission.queue(parts, is_tracked || matches!(action, Action::Merge { others: Some(_), .. })).await?;
+        Ok(Pending { leases, ..queued })
     }
 
     /// The producer's highest number whose batch every shard has applied.
@@ -160,6 +166,7 @@ impl Pending {
         for ack in self.acks {
             self.done.add(ack.wait().await?);
         }
+        self.leases.into_iter().for_each(Lease::settle);
         Ok(self.done)
     }
 }

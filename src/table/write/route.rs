@@ -12,6 +12,7 @@ use crate::query::filter::Filter;
 use crate::schema::{FieldId, TableSchema};
 use crate::shard::{Action, Columns, Matched, Others, Part, Rewrite, ranks};
 use crate::table::Table;
+use crate::table::blobs::Blobs;
 
 /// A batch as a user sends it.
 pub enum Change {
@@ -56,6 +57,7 @@ pub struct Routed {
     pub(super) parts: Vec<Part>,
     /// Whether a part may be cut up, since it is small next to what it becomes.
     pub(super) may_cut: bool,
+    pub(super) blobs: Blobs,
     /// Whether the outcome is to have the keys of the rows that were not skipped.
     pub returns_keys: bool,
 }
@@ -64,8 +66,9 @@ impl Table {
     /// Refuses the whole batch if any of it does not fit.
     pub fn route(&self, change: Change) -> Result<Routed> {
         let (schema, sequence) = (self.schema(), self.sequence_column());
+        let mut blobs = Blobs::default();
         let (rows, action, growth) = match change {
-            Change::Upsert(rows) => (whole(schema, &rows)?, Action::Upsert, 0),
+            Change::Upsert(rows) => (whole(schema, &blobs.take_from(schema, rows)?)?, Action::Upsert, 0),
             Change::Delete(keys) => {
                 let (mut ids, mut arrays) = (schema.key().to_vec(), self.key_columns(&keys)?);
                 if let Some(at) = sequence.and_then(|id| keys.schema_ref().index_of(schema.field(id).name()).ok()) {
@@ -80,7 +83,9 @@ impl Table {
                 }
                 (Columns { ids: ids.into(), arrays }, Action::Delete, self.shards.tombstone_bytes())
             }
-            Change::Merge(merge) => self.merge(merge, sequence)?,
+            Change::Merge(merge) => {
+                self.merge(Merge { rows: blobs.take_from(schema, merge.rows)?, ..merge }, sequence)?
+            }
             Change::DeleteWhere(filter) => self.matching(Some(filter), None)?,
             Change::Update { filter, rewrite } => self.matching(filter, Some(checked(schema, sequence, rewrite)))?,
         };
@@ -88,7 +93,7 @@ impl Table {
         let bytes = column_bytes(&rows.arrays);
         let may_cut = growth > 0 && !matches!(action, Action::Merge { others: Some(_), .. });
         self.check_size(rows.rows(), if may_cut { bytes } else { bytes + growth * rows.rows() })?;
-        Ok(Routed { parts: self.split(&rows, bytes, growth)?, action, may_cut, returns_keys: false })
+        Ok(Routed { parts: self.split(&rows, bytes, growth)?, action, may_cut, blobs, returns_keys: false })
     }
 
     pub(super) fn split(&self, rows: &Columns, bytes: usize, growth: usize) -> Result<Vec<Part>> {
