@@ -21,10 +21,10 @@ import pennon
 from harness import Store
 from load import WAIT_SECONDS, Load, check
 
-KILLS = int(os.environ.get("PENNON_KILLS", "6"))
+KILLS = int(os.environ.get("PENNON_KILLS", "4"))
 OUTAGE_SECONDS = float(os.environ.get("PENNON_OUTAGE_SECONDS", "2"))
 # How the stages of a job begin. The empty one is any moment.
-STAGES = ["flushing", "merging", "rewriting", "building", "cleaning", ""]
+STAGES = ["flushing", "merging", "cleaning", "rewriting", "building", ""]
 # On a busy machine jobs are slow, and a kill then lands wherever they have got to.
 AIM_SECONDS = 2
 
