@@ -18,7 +18,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{Mutex, OwnedMutexGuard, OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock, oneshot};
 use tokio::time::{Instant, timeout};
 
-use super::{Catalog, Table};
+use super::{Catalog, Table, heal};
 use crate::error::{Error, Result};
 use crate::maintenance::{self, Adoption, Altering, Holds, Progress};
 
@@ -117,7 +117,7 @@ impl Catalog {
                 return Err(Error::Unavailable(format!("table '{name}' was closed during a change")));
             }
             catalog.open.write().remove(&name);
-            let next = next.await?;
+            let next = next.await.inspect_err(|error| heal::retry_opening(&catalog, &name, error))?;
             catalog.open.write().insert(name, next.clone());
             Ok(next)
         })
