@@ -42,9 +42,18 @@ pub struct Placing {
     /// Keep this with the table's name
     #[arg(long, value_name = "KEY=VALUE")]
     property: Vec<String>,
+    #[command(flatten)]
+    confirm: Confirm,
 }
 
 impl Placing {
+    pub fn confirm(&self, table: &str) -> Result<()> {
+        match self.mode {
+            Mode::Overwrite => self.confirm.ask(&format!("Drop the table '{table}' for good, if it exists?")),
+            Mode::Create | Mode::ExistOk => Ok(()),
+        }
+    }
+
     pub fn at(&self, location: Option<String>) -> Result<Option<proto::Placement>> {
         let (storage_options, properties) = (pairs(&self.storage_option)?, pairs(&self.property)?);
         Ok(Some(proto::Placement { location: location.unwrap_or_default(), storage_options, properties }))
@@ -70,6 +79,7 @@ pub struct Register {
 impl Register {
     pub async fn run(self, session: &mut Session) -> Result<()> {
         let adoption = self.adopt.request();
+        self.placing.confirm(&adoption.table)?;
         let request = RegisterTableRequest {
             table: adoption.table.clone(),
             placement: self.placing.at(Some(self.location))?,

@@ -92,6 +92,7 @@ impl Create {
             sequence: self.sequence.unwrap_or_default(),
             settings: self.settings.message(),
         };
+        self.placing.confirm(&request.table)?;
         let info = session.client.stub().create_table(request).await?.into_inner();
         if info.key.is_empty() {
             note("With no --key, an upsert only adds rows, and never replaces one.");

@@ -30,6 +30,9 @@ pub fn report(error: &anyhow::Error, is_client: bool) -> ExitCode {
         Some(Code::Unavailable) if root_kind(error) == Some(io::ErrorKind::InvalidData) => {
             note("Check that the node uses TLS, and that --tls-ca names the authority that signed its certificate.");
         }
+        Some(Code::Unavailable) if error.chain().filter_map(status).any(|status| status.source().is_some()) => {
+            note("The node may have stopped. If it uses TLS, it needs --tls or --tls-ca.");
+        }
         Some(Code::Unauthenticated) => note("Give an API key in PENNON_API_KEY, or with --api-key."),
         _ => {}
     }

@@ -29,7 +29,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::Parser;
+use clap::{Arg, CommandFactory, FromArgMatches, Parser};
 use pennon_client::Client;
 use pennon_client::proto::{OpenTableRequest, TableInfo};
 
@@ -150,7 +150,7 @@ enum ClientCommand {
 }
 
 pub fn main() -> ExitCode {
-    let Arguments { connection, json, command } = Arguments::parse();
+    let Arguments { connection, json, command } = arguments();
     let is_client = matches!(command, Command::Client(_));
     if is_client {
         forgo_huge_pages();
@@ -167,6 +167,19 @@ pub fn main() -> ExitCode {
     // A thread may still be waiting for standard input.
     runtime.shutdown_background();
     outcome.map_or_else(|error| exit::report(&error, is_client), |()| ExitCode::SUCCESS)
+}
+
+/// Nearly every command takes a table, and it is explained here once.
+fn arguments() -> Arguments {
+    let explain = |argument: Arg| {
+        if argument.get_id() == "table" && argument.get_help().is_none() {
+            argument.help("A name such as docs, or team/docs in a namespace")
+        } else {
+            argument
+        }
+    };
+    let matches = Arguments::command().mut_subcommands(|command| command.mut_args(explain)).get_matches();
+    Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }
 
 /// A client touches little of each, and clearing them can take longer than all the rest of a `get`.

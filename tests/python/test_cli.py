@@ -253,6 +253,14 @@ def test_drop_asks_on_a_terminal_and_needs_yes_elsewhere(docs: Cli) -> None:
         assert docs.run("tables")[0] == left
 
 
+def test_overwriting_a_table_needs_consent(docs: Cli) -> None:
+    overwrite = ("create", "docs", "--like", "rows.parquet", "--mode", "overwrite")
+    assert "--yes" in docs.run(*overwrite, status=BAD_INPUT)[1]
+    assert docs.json("count", "docs") == [{"rows": 3}]
+    docs.run(*overwrite, "--yes")
+    assert docs.json("count", "docs") == [{"rows": 0}]
+
+
 def test_adopt_serves_a_stock_table(cli: Cli, folder: Path) -> None:
     lance.write_dataset(pa.table({"id": [1, 2, 1], "n": [10, 20, 30]}), folder / "old.lance")
     cli.run("adopt", "old", "--key", "id", status=BAD_INPUT)

@@ -104,7 +104,7 @@ def test_like_finds_the_header_of_a_report(cli: Cli) -> None:
     for table, header, options in [
         ("keyless", "Sales 2024\n\nid,Unit price,tax.rate", ()),
         ("keyed", "ID\nid,Unit price,tax.rate", ("--key", "id")),
-        ("wrapped", 'id,"Unit\nprice",tax.rate', ("--key", "id")),
+        ("wrapped", 'Sales\nid,"Unit\nprice",tax.rate', ()),
     ]:
         report = f"{header}\n1,2,3\n".encode()
         cli.run("create", table, "--like", "-", *options, stdin=report)

@@ -65,7 +65,10 @@ impl Header {
                 let is_header = |(below, fits): (Self, bool)| {
                     fits && below.width > 1 && !below.spaced && !below.names.iter().any(|name| numbers::is_number(name))
                 };
-                header.width == 1 && str::from_utf8(below).ok().and_then(best).is_some_and(is_header)
+                // That line may end within a wrapped name.
+                let closed = |below: &str| format!("{below}{}", "\"".repeat(below.matches('"').count() % 2));
+                header.width == 1
+                    && str::from_utf8(below).is_ok_and(|below| best(&closed(below)).is_some_and(is_header))
             };
             match best(&line) {
                 Some((header, _)) if header.width == 0 => {}
