@@ -62,7 +62,8 @@ def orders(setup: Setup) -> pa.Table:
 
 SHAPES: dict[str, Callable[[Setup], pa.Table]] = {
     "orders": orders,
-    "passages": lambda setup: setup.standard().writes.drop_columns("vector"),
+    # Five times over, to be about as large as the orders.
+    "passages": lambda setup: pa.concat_tables([setup.standard().writes.drop_columns("vector")] * 5),
     "passages with vectors": lambda setup: setup.standard().writes[: setup.scaled(PASSAGES_WITH_VECTORS)],
 }
 
