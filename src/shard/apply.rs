@@ -76,8 +76,8 @@ impl Applier {
         while let Some(next) = durable.recv().await {
             match next {
                 Durable::Entry { position, entry, writes } => {
-                    self.state.rate.lock().add(entry.batches.iter().map(|batch| batch.num_rows() as u64).sum());
-                    self = self.apply(position, entry).await?;
+                    self.state.rate.lock().add(entry.rows() as u64);
+                    self = self.apply(position, *entry).await?;
                     self.freeze_if_full()?;
                     answer(&self.state, writes).await;
                 }

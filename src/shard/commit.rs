@@ -47,7 +47,7 @@ pub(super) enum InTurn {
 pub(super) enum Durable {
     Entry {
         position: u64,
-        entry: Entry,
+        entry: Box<Entry>,
         writes: Vec<Decided>,
     },
     /// Writes that log nothing, and rest only on what came before.
@@ -222,7 +222,7 @@ impl Committer {
 
     async fn advance(&mut self, entry: Entry, writes: Vec<Decided>) -> Result<()> {
         self.position += 1;
-        self.hand_on(Durable::Entry { position: self.position - 1, entry, writes }).await
+        self.hand_on(Durable::Entry { position: self.position - 1, entry: Box::new(entry), writes }).await
     }
 
     async fn hand_on(&self, durable: Durable) -> Result<()> {
