@@ -7,8 +7,8 @@ import tempfile
 import traceback
 from pathlib import Path
 
-import suite_columns
 import suite_cli
+import suite_columns
 import suite_limits
 import suite_pipelines
 import suite_python
