@@ -27,7 +27,7 @@ pub(super) const BLOCK_BYTES: u64 = 1024;
 pub(super) const SUM_BYTES: u64 = 4;
 /// Its last byte is the format's number. Later formats end in the same way, so that this one can tell them from damage.
 const MAGIC: &[u8; 8] = b"PENNCRC2";
-const FOOTER_BYTES: usize = 40;
+pub(super) const FOOTER_BYTES: usize = 40;
 const ENDING_BYTES: usize = MAGIC.len() + 4 + FOOTER_BYTES;
 const VERIFY_STEP_BYTES: u64 = 4 << 20;
 const PARALLEL_STEPS: usize = 3;
@@ -38,7 +38,7 @@ fn ending(magic: &[u8], footer: &[u8]) -> Vec<u8> {
 
 /// Makes what follows a stock file from its bytes.
 #[derive(Default)]
-pub struct Trailer {
+struct Trailer {
     sums: Vec<u8>,
     block: crc32fast::Hasher,
     filled: usize,
@@ -117,7 +117,7 @@ impl Writer for Checksummed {
 
 /// How much of a stored file is the stock one.
 #[derive(Debug, Clone, Copy)]
-pub struct Extent {
+pub(super) struct Extent {
     pub bytes: u64,
     /// Another program's file has none.
     pub has_checksums: bool,

@@ -23,7 +23,7 @@ use lance_io::object_store::ObjectStore;
 use lance_table::format::DataFile;
 use object_store::path::Path;
 
-pub use checksum::{Extent, Trailer, verify};
+pub use checksum::verify;
 pub use column::Reuse;
 pub use fragment_reader::FragmentReader;
 pub use fragment_writer::FragmentWriter;

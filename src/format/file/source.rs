@@ -16,7 +16,7 @@ use object_store::path::Path;
 use smallvec::SmallVec;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::checksum::{BLOCK_BYTES, Extent, SUM_BYTES};
+use super::checksum::{BLOCK_BYTES, Extent, FOOTER_BYTES, SUM_BYTES};
 use crate::budget::Cached;
 use crate::error::{Error, Result};
 use crate::store::Store;
@@ -92,11 +92,22 @@ impl Source {
         if !extent.has_checksums {
             return Ok((extent, end));
         }
+        match self.checked_end(extent, end, file_bytes).await {
+            // The damage may lie in rows, and then the file's other rows can still be read.
+            Err(Error::Damaged { .. }) => {
+                Ok((extent, self.read(extent.bytes - FOOTER_BYTES as u64..extent.bytes).await?))
+            }
+            end => Ok((extent, end?)),
+        }
+    }
+
+    /// The last bytes of the stock file, from the last bytes of the stored one.
+    async fn checked_end(&self, extent: Extent, end: Bytes, file_bytes: u64) -> Result<Bytes> {
         let end_start = file_bytes - end.len() as u64;
         let start = end_start.next_multiple_of(BLOCK_BYTES);
         // A large file's checksums leave no room for its metadata.
         if start > extent.bytes.saturating_sub(BLOCK_BYTES) {
-            return Ok((extent, self.read(extent.bytes.saturating_sub(LOCAL_END_BYTES)..extent.bytes).await?));
+            return self.read(extent.bytes.saturating_sub(LOCAL_END_BYTES)..extent.bytes).await;
         }
         let part = |range: Range<u64>| end.slice((range.start - end_start) as usize..(range.end - end_start) as usize);
         let keep = |page| {
@@ -107,7 +118,7 @@ impl Source {
         let sums: Vec<_> = self.pages(&(start..extent.bytes)).map(keep).collect();
         let bytes = part(start..extent.bytes);
         self.check(start, &bytes, &sums)?;
-        Ok((extent, bytes))
+        Ok(bytes)
     }
 
     /// Fills `bytes` from a local file, on this thread.
