@@ -10,6 +10,9 @@ use uuid::Uuid;
 
 use crate::error::{Error, Result};
 
+/// Epochs, generations and positions stay far below this, so adding to them cannot overflow.
+const MAX_COUNTER: u64 = 1 << 48;
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct ShardManifest {
     lance: pb::ShardManifest,
@@ -201,6 +204,10 @@ impl ShardManifest {
         let lance = pb::ShardManifest::decode(bytes).map_err(damaged)?;
         if lance.version != version {
             return Err(Error::damaged(path, format!("it should be version {version}, and says {}", lance.version)));
+        }
+        let counters = [lance.writer_epoch, lance.current_generation, lance.replay_after_wal_entry_position];
+        if counters.into_iter().chain(lance.sstables.iter().map(|table| table.generation)).any(|at| at > MAX_COUNTER) {
+            return Err(Error::damaged(path, "it counts further than any shard can have got"));
         }
         Ok(Self { lance, stamp })
     }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use arrow::array::AsArray;
 use arrow::datatypes::UInt32Type;
-use arrow::ipc::reader::FileReader;
 use lance_table::format::{DeletionFile, DeletionFileType, Fragment};
 use lance_table::io::deletion::deletion_file_path;
 use object_store::path::Path;
@@ -15,8 +14,12 @@ use roaring::RoaringBitmap;
 use super::{Dataset, layout, physical_rows};
 use crate::budget::Cached;
 use crate::error::{Error, Result};
+use crate::format::file::{FileReader, data_path};
 use crate::index::Bits;
 use crate::store::Store;
+
+/// A manifest's word is not enough to allocate a bitmap of more rows than this.
+const TRUSTED_ROWS: u32 = 1 << 24;
 
 struct Undeleted(Arc<Bits>);
 
@@ -35,6 +38,15 @@ impl Dataset {
             None => self.root.clone(),
         };
         let load = || async {
+            if let Some(data) = fragment.files.first().filter(|_| rows > TRUSTED_ROWS) {
+                let held = FileReader::open(&self.store, &data_path(&self.root, data)).await?.rows();
+                if held != u64::from(rows) {
+                    return Err(Error::damaged(
+                        self.manifest_path(),
+                        format!("{} has {held} rows, not {rows}", data.path),
+                    ));
+                }
+            }
             let bits = match &fragment.deletion_file {
                 Some(file) => match read(&self.store, &path, file, rows).await {
                     // Cleanup removes a version's manifest before its files.
@@ -105,7 +117,7 @@ fn decode(bytes: &[u8], file: &DeletionFile, rows: u32) -> anyhow::Result<Bits> 
     match file.file_type {
         DeletionFileType::Bitmap => RoaringBitmap::deserialize_from(bytes)?.iter().for_each(|row| bits.remove(row)),
         DeletionFileType::Array => {
-            for batch in FileReader::try_new(Cursor::new(bytes), None)? {
+            for batch in arrow::ipc::reader::FileReader::try_new(Cursor::new(bytes), None)? {
                 let batch = batch?;
                 let offsets = batch.columns().first().and_then(|column| column.as_primitive_opt::<UInt32Type>());
                 offsets.context("it holds no row offsets")?.values().iter().for_each(|&row| bits.remove(row));

@@ -12,6 +12,7 @@ pub mod layout;
 mod manifest_file;
 mod mem_wal;
 mod settings;
+mod soundness;
 mod streams;
 mod support;
 mod tags;
@@ -58,10 +59,9 @@ pub struct Dataset {
 
 impl Dataset {
     fn new(store: &Store, root: &Path, naming: ManifestNamingScheme, file: ManifestFile) -> Result<Self> {
-        if let Some(format) = file.manifest.config.get(settings::FORMAT_KEY) {
-            return Err(Error::newer_format(naming.manifest_path(root, file.manifest.version), format));
-        }
-        let damaged = |reason| Error::damaged(naming.manifest_path(root, file.manifest.version), reason);
+        let path = naming.manifest_path(root, file.manifest.version);
+        soundness::check(&path, &file.manifest)?;
+        let damaged = |reason| Error::damaged(&path, reason);
         // A compaction with `defer_index_remap` leaves the segments before it pointing at rows that have moved.
         let remap = file.indexes.iter().find(|index| index.name == FRAG_REUSE_INDEX_NAME);
         let is_current =

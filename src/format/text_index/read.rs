@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::metadata::Metadata;
 use super::partition::{Dictionary, Documents, Entry, Packed, Partition};
 use crate::budget::Cached;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::format::index::StoredIndex;
 use crate::index::Bits;
 use crate::index::text::{Analyzer, Lengths, TermRows, TermRowsBuilder, Terms, Totals};
@@ -17,8 +17,10 @@ use crate::runtime::compute_if_large;
 
 /// How many terms are fetched at a time.
 const TERMS_AT_ONCE: usize = 16;
-/// Keeps a damaged row address from sizing an allocation.
-const MAX_FRAGMENT_ROWS: usize = 1 << 28;
+/// Lengths are kept by row, so a wrong row address could size an allocation. An index that needs room for more
+/// rows than this, and this many more for each document, is not used.
+const SPARE_ROWS: usize = 1 << 24;
+const ROWS_PER_DOCUMENT: usize = 1 << 10;
 
 pub struct StoredText {
     index: Arc<StoredIndex>,
@@ -117,22 +119,21 @@ impl Opened {
             return Ok(Self(None));
         };
         let partitions: Vec<_> = metadata.partitions.iter().map(|&id| Partition::new(&index.folder, id)).collect();
-        let mut lengths = BTreeMap::<u32, Vec<u32>>::new();
+        let (mut lengths, mut room) = (BTreeMap::<u32, Vec<u32>>::new(), SPARE_ROWS);
         for partition in &partitions {
             let documents = partition.documents(&index.store).await?;
             let Documents { rows, lengths: of_documents } = &*documents;
+            room += rows.len() * ROWS_PER_DOCUMENT;
             let mut of_documents = of_documents.iter();
             for rows in rows.chunk_by(|a, b| a.fragment() == b.fragment()) {
                 let stale = metadata.stale_fragments.contains(rows[0].fragment());
                 let of_rows = lengths.entry(rows[0].fragment()).or_default();
                 for (row, &length) in rows.iter().zip(&mut of_documents).filter(|_| !stale) {
                     let offset = row.offset() as usize;
-                    if offset >= MAX_FRAGMENT_ROWS {
-                        return Err(Error::damaged(
-                            &partition.documents,
-                            format!("it names row {offset} of a fragment"),
-                        ));
-                    }
+                    let Some(left) = room.checked_sub((offset + 1).saturating_sub(of_rows.len())) else {
+                        return Ok(Self(None));
+                    };
+                    room = left;
                     of_rows.resize(of_rows.len().max(offset + 1), 0);
                     // Older versions of Lance made a document of each string in a list.
                     if std::mem::replace(&mut of_rows[offset], length) > 0 {
