@@ -18,6 +18,7 @@ use crate::format::shard_manifest::ShardManifest;
 use crate::format::shard_paths::{Numbered, ShardPaths};
 use crate::format::wal::WalCodec;
 use crate::index::Bits;
+use crate::schema::TableSchema;
 use crate::store::Store;
 
 const PARALLEL_MANIFESTS: usize = 16;
@@ -186,9 +187,9 @@ impl<'a> Survey<'a> {
 
 /// Where there are no checksums, the best evidence is that the rows can be decoded.
 async fn decode(dataset: &Dataset, fragment: &Fragment) -> Result<()> {
-    let schema = Arc::new(dataset.manifest().schema.clone());
-    let reader = Arc::new(FragmentReader::new(dataset.store(), dataset.root(), fragment, &schema)?);
-    let columns = schema.fields.iter().map(|field| field.id).collect();
+    let schema = TableSchema::new(dataset.manifest().schema.clone(), Vec::new());
+    let reader = Arc::new(FragmentReader::new(dataset.store(), dataset.root(), fragment, schema.unloaded())?);
+    let columns = schema.columns().to_vec();
     let mut chunks = reader.scan(Arc::new(Bits::full(physical_rows(fragment))), columns, Reuse::Never);
     while chunks.try_next().await?.is_some() {}
     Ok(())

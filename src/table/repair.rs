@@ -43,6 +43,18 @@ impl Catalog {
         .await?;
         drop(changing);
         progress.stage("building the indexes that are missing");
-        self.table(&name).await?.start(Job::Compact).finish().await.map(drop)
+        let table = self.table(&name).await?;
+        table.start(Job::Compact).finish().await?;
+        // Nothing else holds a blob's bytes, and the rest of its row is sound, so it is only reported.
+        if !table.schema().blob_columns().is_empty() {
+            progress.stage("checking the blobs");
+            for problem in table.start(Job::Verify).finish().await?.problems {
+                progress.add(|report| {
+                    report.losses.push(format!("blobs, whose rows must be written again or deleted: {problem}"));
+                    report.problems.push(problem);
+                });
+            }
+        }
+        Ok(())
     }
 }

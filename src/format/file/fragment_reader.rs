@@ -22,7 +22,7 @@ use super::{FileReader, FileVersion, data_path};
 use crate::error::{Error, Result};
 use crate::format::blob;
 use crate::index::Bits;
-use crate::schema::FieldId;
+use crate::schema::{FieldId, TableSchema};
 use crate::store::Store;
 
 /// A scan's chunk holds about this much of one column at most, and twice as much of them all.
@@ -73,13 +73,13 @@ impl FragmentReader {
         })
     }
 
-    /// Reads a data file of the dataset at `root` in its own columns, with no manifest.
-    pub fn of_file(store: &Store, root: &Path, file: &FileReader) -> Result<Self> {
-        let (fields, columns) = lance_file::versions::data_file_columns(file.version(), file.schema());
+    /// Reads a data file of the dataset at `root` with no manifest. It was written with the schema `declared`.
+    pub fn of_file(store: &Store, root: &Path, file: &FileReader, declared: &Schema) -> Result<Self> {
+        let (fields, columns) = lance_file::versions::data_file_columns(file.version(), declared);
         let data =
             DataFile::new(file.path().filename().unwrap_or_default(), fields, columns, file.version(), None, None);
         let fragment = Fragment { files: vec![data], ..Fragment::new(0).with_physical_rows(file.rows() as usize) };
-        Self::new(store, root, &fragment, file.schema())
+        Self::new(store, root, &fragment, TableSchema::new(declared.clone(), Vec::new()).unloaded())
     }
 
     /// One array for each column. `rows` are in strictly ascending order.

@@ -116,7 +116,7 @@ impl Repair<'_> {
         rows: &Bits,
     ) -> Result<(Option<Fragment>, usize)> {
         let (store, rows) = (self.store(), rows.iter().collect::<Vec<_>>());
-        let mut reader = Some(FragmentReader::new(store, base.root(), old, schema.lance())?);
+        let mut reader = Some(FragmentReader::new(store, base.root(), old, schema.unloaded())?);
         for data in &old.files {
             if self.open_file(&data_path(base.root(), data)).await?.is_none() {
                 reader = None;

@@ -1,7 +1,6 @@
 //! Writes a damaged generation again from its data file, from which all its other files follow.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use lance_core::datatypes::Schema;
@@ -61,12 +60,13 @@ impl Repair<'_> {
             return self.lost_rows(rows as usize, &name, &keys, EARLIER_ROWS).await.map(|()| None);
         };
 
-        self.rewrite_generation(paths, listed.number, &root, &file).await
+        self.rewrite_generation(base, paths, listed.number, &root, &file).await
     }
 
     /// Makes generations that are gone again. A merge takes their data files into the base table as they are.
     pub(super) async fn merged_generations(
         &self,
+        base: &Dataset,
         paths: &ShardPaths,
         numbers: &[u64],
         added: &[Path],
@@ -76,7 +76,7 @@ impl Repair<'_> {
             if let Some(&number) = numbers.get(generations.len()).filter(|_| path.as_ref().contains(&shard))
                 && let Some(file) = self.open_file(path).await?.filter(|file| file.schema().field(TOMBSTONE).is_some())
             {
-                generations.extend(self.rewrite_generation(paths, number, &self.root, &file).await?);
+                generations.extend(self.rewrite_generation(base, paths, number, &self.root, &file).await?);
             }
         }
         Ok(generations)
@@ -85,18 +85,20 @@ impl Repair<'_> {
     /// `file` is a data file of the dataset at `root`.
     async fn rewrite_generation(
         &self,
+        base: &Dataset,
         paths: &ShardPaths,
         number: u64,
         root: &Path,
         file: &FileReader,
     ) -> Result<Option<(ListedGeneration, u64)>> {
         let (name, key_index) = (describe(paths, number), layout::generation_key_index(root));
-        let (reader, schema) = (FragmentReader::of_file(self.store(), root, file)?, table_schema(root, file)?);
+        let (declared, schema) = schemas(base, root, file)?;
+        let reader = FragmentReader::of_file(self.store(), root, file, &declared)?;
         let all = Vec::from_iter(0..file.rows() as u32);
-        let columns: Vec<_> = file.schema().fields.iter().map(|field| field.id).collect();
+        let columns: Vec<_> = declared.fields.iter().map(|field| field.id).collect();
         let (mut salvage, mut batches) = (Salvage::new(&reader, &all, &columns), Vec::new());
         while let Some(columns) = salvage.next().await? {
-            batches.push(RecordBatch::try_new(Arc::new(file.schema().as_ref().into()), columns)?);
+            batches.push(RecordBatch::try_from_iter(declared.fields.iter().map(|field| &field.name).zip(columns))?);
         }
         let keys = self.keys_of(&salvage.lost, &schema, Some(&reader), &key_index).await?;
         self.lost_rows(salvage.lost.len(), &name, &keys, EARLIER_ROWS).await?;
@@ -123,11 +125,16 @@ fn foreign(root: &Path) -> Error {
     Error::Invalid(format!("cannot repair {root}, which another program wrote"))
 }
 
-/// The columns that the table had when the generation was written.
-fn table_schema(root: &Path, file: &FileReader) -> Result<TableSchema> {
-    let (_, fields) =
-        file.schema().fields.split_last().filter(|(last, _)| last.name == TOMBSTONE).ok_or_else(|| foreign(root))?;
-    Ok(TableSchema::new(Schema { fields: fields.to_vec(), metadata: file.schema().metadata.clone() }, Vec::new()))
+/// The schema that a generation's file was written with, and the same without `_tombstone`.
+fn schemas(base: &Dataset, root: &Path, file: &FileReader) -> Result<(Schema, TableSchema)> {
+    let mut declared = file.schema().as_ref().clone();
+    // A file does not keep the fields of a blob column.
+    for blob in declared.fields.iter_mut().filter(|field| field.is_blob()) {
+        *blob = base.manifest().schema.field_by_id(blob.id).ok_or_else(|| foreign(root))?.clone();
+    }
+    let mut table = declared.clone();
+    table.fields.pop_if(|last| last.name == TOMBSTONE).ok_or_else(|| foreign(root))?;
+    Ok((declared, TableSchema::new(table, Vec::new())))
 }
 
 /// The last row of each key, and those of them that are not tombstones.

@@ -62,7 +62,7 @@ impl Repair<'_> {
         if let Some(added) = added {
             let gone: Vec<_> =
                 (merged + 1..sound.next_generation()).filter(|gone| !wanted.contains_key(gone)).collect();
-            generations = self.merged_generations(paths, &gone, added).await?;
+            generations = self.merged_generations(base, paths, &gone, added).await?;
             if let gone @ 1.. = gone.len() - generations.len() {
                 self.lost(format!(
                     "any changes in {gone} generations of shard {bucket}, which damaged versions merged"
