@@ -11,6 +11,8 @@ mod durability;
 
 mod fencing;
 
+mod fuzz_seeds;
+
 mod layers;
 
 mod maintenance;

@@ -28,11 +28,11 @@ const FILTERS: [&str; 8] = [
     "price BETWEEN 3 AND 40 AND NOT (id IN (1, 2, 3) OR price IS NULL)",
     r"text LIKE 'the%w\_' OR text ILIKE '%FOX%' OR regexp_match(text, 'w[0-4]+$')",
     "array_has_any(tags, ['a', 'c']) AND place.x >= 1.5e0",
-    "added < timestamp '1970-01-01 00:00:30' + interval '1 second'",
-    "CASE WHEN price % 2 = 0 THEN length(lower(text)) ELSE -id END > abs(2 * 3 - 1)",
+    "added < timestamp '1970-01-01 00:00:30' OR added >= date '1970-01-02'",
+    "price % 2 + length(lower(text)) - id / 3 > abs(2 * 3 - 1)",
     "CAST(price AS string) || 'x' = `text` AND coalesce(price, 0) <> decimal(5, 2) '1.25'",
-    "date_part('year', added) = 1970 AND substr(text, 2, 3) != 'he ' AND tags[1] = 'a'",
-    "(price > 1) IS NOT TRUE AND vector IS NOT NULL AND id NOT BETWEEN -1 AND 0x10",
+    "date_part('year', added) = 1970 AND left(text, 3) != 'he ' AND tags[1] = 'a'",
+    "(price > 1) IS NOT TRUE AND vector IS NOT NULL AND id NOT BETWEEN -1 AND 1e1",
 ];
 
 /// Kept from one input to the next, until one changes the table.
