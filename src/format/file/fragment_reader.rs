@@ -155,7 +155,10 @@ impl FragmentReader {
 
     async fn open(&self, field: &Field) -> Result<Parts> {
         // A deleted row may be null in a column that allows no nulls.
-        let wanted = Schema { fields: vec![Field { nullable: true, ..field.clone() }], metadata: Default::default() };
+        let mut field = Field { nullable: true, ..field.clone() };
+        // A blob column is read as its descriptors.
+        field.unloaded_mut();
+        let wanted = Schema { fields: vec![field.clone()], metadata: Default::default() };
         let (mut parts, mut blobs) = (Vec::new(), None);
         for (data_file, source) in &self.files {
             let stored = data_file.schema(&wanted);

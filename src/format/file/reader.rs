@@ -11,7 +11,7 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use lance_arrow::deepcopy::deep_copy_array_sliced;
 use lance_core::cache::LanceCache;
-use lance_core::datatypes::Schema;
+use lance_core::datatypes::{BLOB_V2_DESC_LANCE_FIELD, Schema};
 use lance_core::deepsize::DeepSizeOf;
 use lance_encoding::decoder::{
     ColumnInfo, DecoderConfig, FilterExpression, RequestedRows, SchedulerDecoderConfig, schedule_and_decode,
@@ -194,7 +194,11 @@ async fn read_metadata(source: &Arc<Source>) -> Result<Metadata> {
     metadata.column_metadatas = Vec::new();
     // Lance 14 stores the fields of a blob's descriptor with no ids, so they read back as columns, and shift the later ones.
     if metadata.file_schema.fields.iter().any(|field| field.is_blob()) {
-        Arc::make_mut(&mut metadata.file_schema).fields.retain(|field| field.id != -1);
+        let fields = &mut Arc::make_mut(&mut metadata.file_schema).fields;
+        fields.retain(|field| field.id != -1);
+        for field in fields.iter_mut().filter(|field| field.is_blob() && field.is_packed_struct()) {
+            field.children = BLOB_V2_DESC_LANCE_FIELD.children.clone();
+        }
     }
     Ok(Metadata(metadata, extent))
 }

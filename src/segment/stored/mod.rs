@@ -168,7 +168,7 @@ impl StoredFragment {
                 marks.values().set_indices_u32().for_each(|offset| Arc::make_mut(&mut live).remove(offset));
             }
         }
-        let reader = Arc::new(FragmentReader::new(dataset.store(), dataset.root(), &columns, schema.unloaded())?);
+        let reader = Arc::new(FragmentReader::new(dataset.store(), dataset.root(), &columns, schema.lance())?);
         Ok(Self { id: fragment.id as u32, reader, key_index: dataset.key_index(fragment), undeleted, live })
     }
 
