@@ -32,6 +32,7 @@ mod sequencer;
 mod set;
 mod settings;
 mod state;
+mod weigh;
 mod write;
 
 use std::sync::Arc;

@@ -177,8 +177,11 @@ impl ShardSet {
         let schema = self.schema();
         let vectors = schema.indexes().iter().filter(|spec| matches!(spec.kind, IndexKind::Vector(_)));
         let slots: usize = vectors.map(|spec| 256 + fixed_bytes(schema.field(spec.column).data_type()) / 4).sum();
-        let keeps_previous = self.base().dataset().streams().feed.is_some_and(|feed| !feed.previous.is_empty());
-        64 + slots + if keeps_previous { self.row_bytes() } else { 0 }
+        64 + slots + if self.keeps_previous() { self.row_bytes() } else { 0 }
+    }
+
+    pub(super) fn keeps_previous(&self) -> bool {
+        self.base().dataset().streams().feed.is_some_and(|feed| !feed.previous.is_empty())
     }
 }
 

@@ -1,7 +1,6 @@
 """Sequences, conditional writes and the change feed through the real binary, with stock Lance beside it."""
 
 import datetime as dt
-import random
 
 import lance
 import pyarrow as pa
@@ -148,14 +147,18 @@ def test_deletes_and_patches_of_any_size_fit_a_small_budget(start_node):
     assert docs.count() == 50
 
 
-def test_a_delete_is_cut_by_the_size_of_the_previous_values_that_it_logs(start_node, folder):
-    schema, db = pa.schema({"id": pa.int64(), "body": pa.binary()}), start_node("--memory", "64MiB").db
-    docs = db.create_table("docs", schema, key="id", feed=600, feed_previous=["body"])
-    body = random.Random(0).randbytes
-    docs.upsert_stream([{"id": key, "body": body(10_000)} for key in range(at, at + 100)] for at in range(0, 4000, 100))
-    assert docs.delete(range(2000)).applied == 2000
-    assert docs.delete(where="id >= 0").deleted == 2000
-    assert max(entry.stat().st_size for entry in wal_entries(folder)) < 16 << 20
+def test_writes_are_cut_by_the_stored_values_that_they_copy_however_well_those_compress(start_node, folder):
+    schema = pa.schema({"id": pa.int64(), "rank": pa.int64(), "text": pa.string()})
+    docs = start_node("--memory", "64MiB").db.create_table("docs", schema, key="id", feed=600, feed_previous=["text"])
+    docs.upsert_stream({"id": range(at, at + 200), "text": ["x" * 4000] * 200} for at in range(0, 10_000, 200))
+    for write in (
+        lambda: docs.delete(range(5000)).applied,
+        lambda: docs.patch({"id": range(5000, 10_000), "rank": range(5000)}).applied,
+        lambda: docs.delete(where="id >= 0").deleted,
+    ):
+        docs.optimize()
+        assert write() == 5000
+        assert max(entry.stat().st_size for entry in wal_entries(folder)) < 16 << 20
 
 
 def test_a_delete_whose_sequence_is_misspelt_is_refused(db):

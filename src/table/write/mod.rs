@@ -119,6 +119,11 @@ impl Submission<'_> {
         let (table, mut pending) = (self.table, Pending::default());
         parts.retain(|part| for_all || part.rows() > 0);
         let limit = table.budget.write_bytes() / PARTS_PER_LIMIT / parts.len().max(1);
+        if self.may_cut {
+            for part in &mut parts {
+                Box::pin(table.shards.weigh(part, &self.plan.action, limit)).await?;
+            }
+        }
         loop {
             let rest = parts.iter_mut().filter(|_| self.may_cut).filter_map(|part| part.split_off(limit)).collect();
             self.room_for(&parts).await?;
