@@ -29,14 +29,48 @@ _LARGEST_FLOAT = {16: float(np.finfo(np.float16).max), 32: float(np.finfo(np.flo
 def array(name: str, values: Sequence[Any], kind: pa.DataType | None) -> pa.Array:
     """The column `name`, of the type `kind`, or else of the type that the values suggest."""
     try:
-        if (vectors := _vectors(values, kind)) is not None:
-            return vectors
-        if kind is not None:
-            _refuse_loss(values, kind)
-        return pa.array(values, kind)
+        return _inferred(values) if kind is None else _typed(values, kind)
     except CONVERSION_ERRORS as error:
-        wanted = "" if kind is None else f" as {kind}"
-        raise InvalidInput(f"column '{name}' cannot hold these values{wanted}: {error}") from None
+        if kind is not None and (misfit := _first_misfit(values, kind)):
+            raise InvalidInput(f"column '{name}', row {misfit[0]}: not a value of type {kind}: {misfit[1]}") from None
+        raise InvalidInput(f"column '{name}' cannot hold these values: {error}") from None
+
+
+def _inferred(values: Sequence[Any]) -> pa.Array:
+    built = pa.array(values)
+    if not isinstance(values, list):
+        return built
+    # pyarrow takes a time's type from the first value, and forces the others into it.
+    _refuse_loss(values, built.type)
+    # It also gives decimals just the digits that these have, which would leave no room for a later, larger one.
+    return built.cast(pa.decimal128(38, built.type.scale)) if pa.types.is_decimal128(built.type) else built
+
+
+def _typed(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    if (vectors := _vectors(values, kind)) is not None:
+        return vectors
+    _refuse_loss(values, kind)
+    built = pa.array(values, kind)
+    # pyarrow turns a float that is too large into infinity.
+    has_floats = isinstance(kind, _LISTS) and pa.types.is_floating(kind.value_type)
+    if has_floats and np.isinf(built.flatten().to_numpy(zero_copy_only=False)).any():
+        _refuse_loss([item for value in _present(values) for item in value], kind.value_type)
+    return built
+
+
+def _first_misfit(values: Sequence[Any], kind: pa.DataType) -> tuple[int, Exception] | None:
+    """The first row that fails by itself, and why. pyarrow's errors name no row."""
+    start, end = 0, len(values)
+    while start < end:
+        middle = (start + end + 1) // 2
+        try:
+            _typed(values[start:middle], kind)
+            start = middle
+        except CONVERSION_ERRORS as error:
+            if middle == start + 1:
+                return start, error
+            end = middle
+    return None
 
 
 def _vectors(values: Sequence[Any], kind: pa.DataType | None) -> pa.Array | None:
@@ -92,7 +126,7 @@ def _refuse_loss(values: Sequence[Any], kind: pa.DataType) -> None:
     elif pa.types.is_floating(kind):
         largest = _LARGEST_FLOAT[kind.bit_width]
         for value in values:
-            if isinstance(value, float) and largest < abs(value) < math.inf:
+            if isinstance(value, (float, np.floating)) and largest < abs(float(value)) < math.inf:
                 raise ValueError(f"{value!r} is out of range")
 
 
@@ -110,6 +144,8 @@ def _refuse_lost_fields(values: Sequence[Any], kind: pa.StructType) -> None:
 
 
 def _refuse_guessed_time(value: Any, kind: pa.DataType) -> None:
+    if isinstance(value, str):
+        raise TypeError(f"{value!r:.80} is a string: parse it with the datetime module first")
     if isinstance(value, (int, np.integer, *_FRACTIONAL)) and not isinstance(value, np.timedelta64):
         raise TypeError(f"{value!r} is a plain number, which has no unit")
     if isinstance(value, (dt.datetime, dt.time)):

@@ -1,7 +1,9 @@
 """The client among Python's data libraries: inferred schemas, large batches, Arrow streams and a local node."""
 
+import datetime as dt
 import subprocess
 import sys
+from decimal import Decimal
 from pathlib import Path
 
 import duckdb
@@ -55,6 +57,9 @@ def test_a_structured_array_is_rows(db):
         ({"schema": [{"id": 1}]}, "rows="),
         ({"rows": [{"id": 1, "note": None}]}, "'note'"),
         ({"rows": [{"id": 1}, {"id": "a"}]}, "'id'"),
+        ({"rows": {"t": [dt.date(2024, 1, 1), dt.datetime(2024, 1, 1, 12)]}}, "'t'.*cut short"),
+        ({"rows": {"t": [dt.datetime(2024, 1, 1), dt.datetime(2024, 1, 1, tzinfo=dt.timezone.utc)]}}, "'t'.*time zone"),
+        ({"rows": {"t": [dt.datetime(2024, 1, 1), 5]}}, "'t'.*no unit"),
         ({"rows": {"v": [[1.0], [1.0, 2.0]]}, "indexes": {"v": pennon.Vector()}}, "'v'.*1 to 2"),
     ],
 )
@@ -62,6 +67,25 @@ def test_rows_that_do_not_settle_a_schema_create_nothing(db, arguments, named):
     with pytest.raises(pennon.InvalidInput, match=named):
         db.create_table("t", **arguments)
     assert db.list_tables() == []
+
+
+def test_an_inferred_decimal_has_room_for_larger_values(db):
+    table = db.create_table("t", rows=[{"id": 1, "price": Decimal("1.50")}], key="id")
+    table.upsert([{"id": 2, "price": Decimal("1234.25")}])
+    assert table.get([1, 2])["price"].to_pylist() == [Decimal("1.50"), Decimal("1234.25")]
+
+
+@pytest.mark.parametrize("row", [0, 77, 99])
+@pytest.mark.parametrize(
+    ("column", "value", "cause"),
+    [("v", [1.0], "expected 2"), ("v", (1e300, 1.0), "out of range"), ("day", "2024-01-01", "is a string")],
+)
+def test_a_bad_value_is_named_by_its_row(db, row, column, value, cause):
+    table = db.create_table("t", pa.schema({"v": pa.list_(pa.float32(), 2), "day": pa.date32()}))
+    batch = [{"v": [1.0, 2.0], "day": None} for _ in range(100)]
+    batch[row][column] = batch[-1][column] = value
+    with pytest.raises(pennon.InvalidInput, match=f"column '{column}', row {row}: .*{cause}"):
+        table.upsert(batch)
 
 
 def test_a_column_may_have_several_indexes(db):
