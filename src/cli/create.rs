@@ -122,7 +122,10 @@ fn field(Sampled { field, width }: Sampled, indexes: &[Index]) -> Result<Field> 
         "column '{}' cannot be a vector: its lists are empty or differ in length",
         field.name()
     );
-    let named_so = ["vec", "emb"].iter().any(|word| field.name().to_lowercase().contains(word));
+    // A short form counts only as a word, or `member_scores` would be rounded to float32.
+    let named_so = field.name().to_lowercase().split(|letter: char| !letter.is_alphabetic()).any(|word| {
+        ["vec", "vecs", "emb", "embs"].contains(&word) || word.contains("vector") || word.contains("embed")
+    });
     let evident = |width| item.is_floating() && (width >= MIN_EVIDENT_WIDTH || named_so);
     Ok(match width.filter(|&width| asked && item.is_numeric() || evident(width)) {
         Some(width) => {

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use arrow::datatypes::{DataType, Field, TimeUnit};
+use chrono::Timelike;
 
 use super::column::NULL_WORDS;
 use super::dates::{Order, Written};
@@ -13,10 +14,12 @@ pub enum Guess {
     Unknown,
     Boolean,
     Integer,
+    /// Past 2^53, where a `float64` would round it.
+    LongInteger,
     Float,
     Date,
-    Timestamp,
-    ZonedTimestamp,
+    Timestamp(TimeUnit),
+    ZonedTimestamp(TimeUnit),
     Text,
     /// With the length that all have had, if they have.
     List(Box<Guess>, Option<usize>),
@@ -31,10 +34,10 @@ impl Guess {
             Some(Self::Boolean)
         } else if digits.bytes().all(|byte| byte.is_ascii_digit()) && !digits.is_empty() {
             // 007 and ids of twenty digits would not come back as they were written.
-            Some(if word.parse::<i64>().is_ok_and(|value| value.to_string() == word) {
-                Self::Integer
-            } else {
-                Self::Text
+            Some(match word.parse::<i64>().ok().filter(|value| value.to_string() == word) {
+                Some(value) if value.unsigned_abs() > 1 << f64::MANTISSA_DIGITS => Self::LongInteger,
+                Some(_) => Self::Integer,
+                None => Self::Text,
             })
         } else {
             word.parse::<f64>().ok().map(|_| Self::Float)
@@ -59,12 +62,17 @@ impl Guess {
             let is_doubtful = delimiter == b',' && numbers::mark_shown_by(cell) == Some(numbers::Mark::Comma);
             (has_mark && numbers::is_number(cell) && !is_doubtful).then_some(Self::Float)
         };
-        let as_date =
-            || match [Order::Dmy, Order::Mdy].into_iter().find_map(|order| Written::parse(cell, Some(order)).ok())? {
-                Written { offset: Some(_), .. } => Some(Self::ZonedTimestamp),
-                Written { time: Some(_), .. } => Some(Self::Timestamp),
-                _ => Some(Self::Date),
-            };
+        let unit = |nanoseconds: u32| {
+            if nanoseconds.is_multiple_of(1000) { TimeUnit::Microsecond } else { TimeUnit::Nanosecond }
+        };
+        let as_date = || match [Order::Dmy, Order::Mdy]
+            .into_iter()
+            .find_map(|order| Written::parse(cell, Some(order)).ok())?
+        {
+            Written { time: Some(time), offset: Some(_), .. } => Some(Self::ZonedTimestamp(unit(time.nanosecond()))),
+            Written { time: Some(time), .. } => Some(Self::Timestamp(unit(time.nanosecond()))),
+            _ => Some(Self::Date),
+        };
         let guess =
             if cell.starts_with('+') { as_number() } else { Self::of_bare(cell).or_else(as_date).or_else(as_number) };
         self.widen(guess.unwrap_or(Self::Text));
@@ -109,7 +117,11 @@ impl Guess {
         *self = match (&*self, seen) {
             (known, seen) if *known == seen || *known == Self::Unknown => seen,
             (Self::Integer, Self::Float) | (Self::Float, Self::Integer) => Self::Float,
-            (Self::Date, Self::Timestamp) | (Self::Timestamp, Self::Date) => Self::Timestamp,
+            (Self::Integer, Self::LongInteger) | (Self::LongInteger, Self::Integer) => Self::LongInteger,
+            (Self::Date, Self::Timestamp(unit)) => Self::Timestamp(unit),
+            (Self::Timestamp(unit), Self::Date) => Self::Timestamp(*unit),
+            (Self::Timestamp(known), Self::Timestamp(unit)) => Self::Timestamp(unit.max(*known)),
+            (Self::ZonedTimestamp(known), Self::ZonedTimestamp(unit)) => Self::ZonedTimestamp(unit.max(*known)),
             _ => Self::Text,
         };
     }
@@ -118,14 +130,14 @@ impl Guess {
         let width = if let Self::List(_, width) = self { width } else { None };
         let data_type = match self {
             Self::Boolean => DataType::Boolean,
-            Self::Integer => DataType::Int64,
+            Self::Integer | Self::LongInteger => DataType::Int64,
             Self::Unknown | Self::Text => DataType::Utf8,
             // A key such as 1.10 or 2024-12-31 is kept as it is written.
             _ if is_key => DataType::Utf8,
             Self::Float => DataType::Float64,
             Self::Date => DataType::Date32,
-            Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
-            Self::ZonedTimestamp => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+            Self::Timestamp(unit) => DataType::Timestamp(unit, None),
+            Self::ZonedTimestamp(unit) => DataType::Timestamp(unit, Some("UTC".into())),
             Self::List(item, _) => DataType::List(item.column(Field::LIST_FIELD_DEFAULT_NAME, false).field.into()),
             // Objects that have all been empty say nothing of the fields that later ones will have.
             Self::Struct(fields) if fields.is_empty() => {
