@@ -114,11 +114,21 @@ impl TableSchema {
     }
 }
 
-/// The error for a name that is not among `columns`, with the nearest one that is.
+/// The error for a name that is not among `columns`, with the one that was likely meant, or else the first few.
 pub fn unknown_column(name: &str, columns: &Schema) -> Error {
     let name: String = name.chars().take(200).collect();
     let likeness = |column: &&String| strsim::jaro_winkler(&column.to_lowercase(), &name.to_lowercase());
     let nearest = columns.fields().iter().map(|field| field.name()).max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    let hint = nearest.map(|nearest| format!("; the nearest is '{nearest}'")).unwrap_or_default();
+    let hint = match nearest {
+        Some(nearest) if likeness(&nearest) >= 0.8 || strsim::osa_distance(nearest, &name) == 1 => {
+            format!("; the nearest is '{nearest}'")
+        }
+        Some(_) => {
+            let first = Vec::from_iter(columns.fields().iter().take(12).map(|field| format!("'{}'", field.name())));
+            let more = if first.len() < columns.fields().len() { " and more" } else { "" };
+            format!(" among {}{more}", first.join(", "))
+        }
+        None => String::new(),
+    };
     Error::Invalid(format!("there is no column '{name}'{hint}"))
 }

@@ -112,6 +112,30 @@ def test_like_finds_the_header_of_a_report(cli: Cli) -> None:
         assert cli.json("scan", table) == [{"id": 1, "Unit price": 2, "tax_rate": 3}]
 
 
+def test_like_picks_types_that_keep_every_value(cli: Cli) -> None:
+    file = b"""id,mixed,seen,member_scores,text_emb
+9007199254740993,9007199254740993,2024-01-01 01:02:03.1234567Z,"[0.123456789012]","[0.5]"
+2,0.5,2024-01-01 01:02:03Z,"[1.5]","[1.5]"
+"""
+    assert "Vector(1 x Float32)" in cli.run("create", "t", "--like", "-", "--key", "id", stdin=file)[0]
+    cli.run("upsert", "t", "-", stdin=file)
+    [row] = cli.json("get", "t", "9007199254740993")
+    assert (row["id"], row["mixed"], row["member_scores"]) == (2**53 + 1, "9007199254740993", [0.123456789012])
+    assert row["seen"] == "2024-01-01T01:02:03.123456700Z"
+
+
+def test_a_header_in_double_quotes_is_not_taken_for_a_string(cli: Cli) -> None:
+    cli.load("t", pa.table({"id": [1, 2], "first name": ["Ann", "id"]}), "--key", "id")
+    for where in ["\"first name\" != 'Ann'", "lower(\"first name\") != 'ann'"]:
+        assert "backticks" in cli.run("delete", "t", "--where", where, "--yes", status=BAD_INPUT)[1]
+    assert cli.ids("scan", "t", "--where", 'lower(`first name`) = "id"') == [2]
+
+
+def test_a_name_that_is_like_no_column_gets_the_list_of_them(cli: Cli) -> None:
+    _, error = cli.run("create", "t", "--like", "-", "--key", "id", stdin=b'{"data": [1], "page": 1}', status=BAD_INPUT)
+    assert "there is no column 'id' among 'data', 'page'" in error
+
+
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "json"])
 def test_records_are_whole_wherever_a_read_ends(cli: Cli, db, kind: str) -> None:
     seed = 8

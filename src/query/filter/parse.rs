@@ -15,6 +15,8 @@ use crate::schema::TableSchema;
 const MAX_CONDITIONS: usize = 100_000;
 /// A parameter counts each time that it is used.
 const MAX_PARAMETER_BYTES: usize = 32 << 20;
+/// How far into a condition its column is looked for.
+const SUBJECT_TOKENS: usize = 64;
 
 /// What a filter is read against.
 pub struct Context<'a> {
@@ -82,7 +84,26 @@ impl Parser<'_> {
         }
         match simple::test(&self.context, tokens, negated) {
             Some(test) => Ok(Plan::Test(test)),
-            None => computed::plan(&self.context, tokens, negated, &mut self.allowance),
+            None => {
+                self.refuse_quoted_column(tokens)?;
+                computed::plan(&self.context, tokens, negated, &mut self.allowance)
+            }
+        }
+    }
+
+    /// Most SQL reads `"tag" != 'a'` as a test of a column. Lance reads two strings, and a delete would take every row.
+    ///
+    /// Only the first mention of a column counts, so that `lower(kind) = "tag"` still compares with a string.
+    fn refuse_quoted_column(&self, tokens: &[Token]) -> Result<()> {
+        let columns = self.context.schema.arrow().fields();
+        let is_column = |name: &str| columns.iter().any(|column| column.name().eq_ignore_ascii_case(name));
+        let mut names = tokens.iter().take(SUBJECT_TOKENS).filter(|token| !token.text.starts_with('\''));
+        match names.find(|token| is_column(&token.value())) {
+            Some(token) if token.text.starts_with('"') => Err(self.context.fault(
+                token,
+                "double quotes make a string: put a column's name in backticks, or a string in single quotes",
+            )),
+            _ => Ok(()),
         }
     }
 }
