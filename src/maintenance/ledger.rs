@@ -15,6 +15,7 @@ use object_store::path::Path;
 
 use crate::error::Result;
 use crate::format::dataset::{Dataset, layout};
+use crate::schema::FieldId;
 
 const PARALLEL_READS: usize = 8;
 
@@ -61,8 +62,8 @@ pub(super) struct Ledger {
     /// By the hash of an entry. A collision could only keep a file for longer.
     last_use: HashMap<u64, u64>,
     read_through: u64,
-    /// Each data file that has blob columns, as a fragment of its own, and those columns.
-    blob_files: BTreeMap<Entry, (Fragment, Arc<Schema>)>,
+    /// Each blob column of each data file: the file as a fragment of its own, and that column.
+    blob_files: BTreeMap<(Entry, FieldId), (Fragment, Arc<Schema>)>,
 }
 
 impl Ledger {
@@ -82,19 +83,19 @@ impl Ledger {
         Ok(())
     }
 
-    /// A file's first version has all the columns that it ever has.
+    /// Each column is noted by itself, since a restore can bring back one that the file's oldest version has dropped.
     fn note_blob_files(&mut self, version: &Dataset) {
-        let mut blobs = version.manifest().schema.clone();
-        blobs.fields.retain(|field| field.is_blob());
-        blobs.fields.iter_mut().for_each(|field| field.unloaded_mut());
-        let (root, blobs) = (version.root(), Arc::new(blobs));
-        for fragment in version.fragments() {
-            for file in
-                fragment.files.iter().filter(|file| blobs.fields.iter().any(|field| file.fields.contains(&field.id)))
-            {
-                let alone = || (Fragment { files: vec![file.clone()], ..fragment.clone() }, blobs.clone());
-                if let Some(entry) = Entry::of(root, &crate::format::file::data_path(root, file)) {
-                    self.blob_files.entry(entry).or_insert_with(alone);
+        let root = version.root();
+        for field in version.manifest().schema.fields.iter().filter(|field| field.is_blob()) {
+            let mut column = Schema { fields: vec![field.clone()], metadata: HashMap::new() };
+            column.fields[0].unloaded_mut();
+            let column = Arc::new(column);
+            for fragment in version.fragments() {
+                for file in fragment.files.iter().filter(|file| file.fields.contains(&field.id)) {
+                    let alone = || (Fragment { files: vec![file.clone()], ..fragment.clone() }, column.clone());
+                    if let Some(entry) = Entry::of(root, &crate::format::file::data_path(root, file)) {
+                        self.blob_files.entry((entry, field.id)).or_insert_with(alone);
+                    }
                 }
             }
         }
@@ -103,14 +104,14 @@ impl Ledger {
     /// Those that were in use last come first.
     pub fn blob_files(&self) -> Vec<&(Fragment, Arc<Schema>)> {
         let mut files = Vec::from_iter(&self.blob_files);
-        files.sort_by_key(|(entry, _)| std::cmp::Reverse(self.last_use(entry)));
+        files.sort_by_key(|((entry, _), _)| std::cmp::Reverse(self.last_use(entry)));
         files.into_iter().map(|(_, file)| file).collect()
     }
 
     /// `keep` is asked about each file, and the last version that refers to it.
     pub fn keep_blob_files(&mut self, keep: impl Fn(&Entry, u64) -> bool) {
         let last_use = |entry: &Entry| self.last_use.get(&self.hasher.hash_one(entry)).copied();
-        self.blob_files.retain(|entry, _| last_use(entry).is_some_and(|last_use| keep(entry, last_use)));
+        self.blob_files.retain(|(entry, _), _| last_use(entry).is_some_and(|last_use| keep(entry, last_use)));
     }
 
     /// The newest version known to refer to an entry.

@@ -179,3 +179,19 @@ def test_the_command_line_puts_and_gets_a_blob(cli, tmp_path):
     assert "null" in cli.run("get-blob", "t", "2", "file", status=BAD_INPUT)[1]
     assert "no row" in cli.run("put-blob", "t", "3", "file", "value", status=BAD_INPUT)[1]
     assert "does not hold blobs" in cli.run("get-blob", "t", "1", "id", status=BAD_INPUT)[1]
+
+
+def test_the_blobs_of_a_dropped_column_stay_once_a_restore_has_brought_it_back(node):
+    table = node.db.create_table("t", SCHEMA.append(pennon.blob_field("cover")), key="id")
+    table.upsert([{"id": 1, "file": table.upload_blob(b"film"), "cover": table.upload_blob(b"picture")}])
+    whole = table.tag("whole")
+    table.drop_columns("file")
+    table.tag("without")
+    table.restore(whole)
+    table.delete_tag("whole")
+    table.optimize(older_than=0)
+
+    node.restart()
+    table = node.db.open_table("t")
+    table.optimize(older_than=0)
+    assert ours(table) == {1: b"film"}

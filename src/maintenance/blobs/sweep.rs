@@ -17,6 +17,7 @@ use crate::format::file::{FragmentReader, Reuse};
 use crate::index::Bits;
 use crate::maintenance::base::Base;
 use crate::maintenance::ledger::Ledger;
+use crate::schema::FieldId;
 use crate::segment::RowChunk;
 
 /// By their path in the table's folder.
@@ -62,11 +63,11 @@ pub(in crate::maintenance) async fn sweep(
 async fn clear_by_history(
     head: &Dataset,
     ledger: &Ledger,
-    seen: &mut HashSet<String>,
+    seen: &mut HashSet<(String, FieldId)>,
     suspects: &mut Suspects,
 ) -> Result<()> {
     for (fragment, schema) in ledger.blob_files() {
-        if suspects.is_empty() || !seen.insert(fragment.files[0].path.clone()) {
+        if suspects.is_empty() || !seen.insert((fragment.files[0].path.clone(), schema.fields[0].id)) {
             continue;
         }
         let reader = Arc::new(FragmentReader::new(head.store(), head.root(), fragment, schema)?);
