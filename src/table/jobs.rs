@@ -58,6 +58,17 @@ impl Table {
         self.maintainer.merge_generations(progress).await
     }
 
+    /// As `Job::Compact`, for a caller that holds the name's turn. A handover waits for that turn, so this waits for
+    /// none, and need not: a table is replaced only once its rows are all merged.
+    pub(super) async fn compact_for_good(self: &Arc<Self>) -> Result<()> {
+        let table = self.clone();
+        let compact = |progress: Progress| async move { table.run_here(Job::Compact, &progress).await };
+        match Running::start(&self.runtimes, compact).finish().await {
+            Err(error) if !self.is_replaced() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     async fn run_here(&self, job: Job, progress: &Progress) -> Result<()> {
         self.shards.confirm_ownership().await?;
         match job {

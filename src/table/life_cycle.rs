@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::catalog::{Found, missing};
 use super::directory::{Arrival, Placement, Site, Vetted};
-use super::{Catalog, Definition, Job, Table};
+use super::{Catalog, Definition, Table};
 use crate::error::{Error, Result};
 use crate::format::dataset::{Dataset, State, key_names};
 use crate::maintenance::{self, Adoption, Report};
@@ -149,6 +149,20 @@ impl Catalog {
         Ok(self.remove_if(name, files, Found::is_served).await?.1)
     }
 
+    /// Purges a table that could not be given its first rows, unless its name has passed to another table since.
+    pub async fn undo_create(self: &Arc<Self>, table: &Table) -> Result<()> {
+        let created = table.shards.base().dataset().clone();
+        self.in_turn(&table.name, |catalog, name| async move {
+            let incarnation = |dataset: &Dataset| dataset.settings().map(|settings| settings.incarnation.clone());
+            let is_same = |found: &Found| found.dataset().and_then(incarnation) == incarnation(&created);
+            match catalog.find(&name).await?.filter(|found| found.is_served() && is_same(found)) {
+                Some(found) => Box::pin(catalog.release(&name, found, Files::Purge)).await.map(drop),
+                None => Ok(()),
+            }
+        })
+        .await
+    }
+
     /// Frees any name that `tables_in` lists, and tells where it led.
     pub async fn remove(self: &Arc<Self>, name: &str, files: Files) -> Result<(Site, Report)> {
         self.remove_if(name, files, Found::exists).await
@@ -209,12 +223,14 @@ impl Catalog {
         // A table at home would still show under its name, unless it is marked as dropped.
         let is_ours = found.is_served() || found.site.is_home() && found.base.is_some() && found.state().is_none();
         if keeps_files && is_ours {
-            self.open(name, &found, Adoption::as_it_is()).await?;
+            let table = self.open(name, &found, Adoption::as_it_is()).await?;
+            // Once closed, a table that another node has taken would be claimed back by the next call.
+            table.shards.check_for_successors().await?;
         }
         let table = self.open.write().remove(name);
         if let Some(table) = table {
             *table.takes_writes.write() = false;
-            let merged = if keeps_files { table.start(Job::Compact).finish().await.map(drop) } else { Ok(()) };
+            let merged = if keeps_files { table.compact_for_good().await } else { Ok(()) };
             table.close().await;
             merged?;
         }
@@ -228,6 +244,8 @@ impl Catalog {
             _ => {}
         }
         if !keeps_files {
+            // After a stall, these may be the shards of another node's new table.
+            Dataset::make_way(store, root).await?;
             report.bytes_removed += discard_shards(store, root).await?;
         }
         store.cache().forget(|path| path.prefix_matches(root));

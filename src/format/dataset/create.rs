@@ -100,21 +100,32 @@ impl Dataset {
     /// Deletes the table's files, apart from its shards, and returns their size. This version goes
     /// last, so that after a crash it still says that the table is being purged.
     pub async fn purge(&self) -> Result<u64> {
-        let (manifest, mut objects) = (self.manifest_path(), self.store.list(&self.root).await?);
-        objects.retain(|object| {
+        const KINDS: [&str; 5] = [layout::BLOBS, layout::DATA, layout::DELETIONS, layout::INDEXES, layout::KEY_INDEXES];
+        let (manifest, mut files, mut rest, mut last) = (self.manifest_path(), Vec::new(), Vec::new(), Vec::new());
+        for object in self.store.list(&self.root).await? {
             let folder = object.location.prefix_match(&self.root).and_then(|mut parts| parts.next());
-            folder.is_some_and(|folder| !folder.as_ref().ends_with(layout::MEM_WAL_SUFFIX))
-        });
-        let (last, rest) = objects.into_iter().partition(|object| object.location == manifest);
+            let Some(folder) = folder.map(|folder| folder.as_ref().to_owned()) else { continue };
+            if object.location == manifest {
+                last.push(object);
+            } else if KINDS.contains(&folder.as_str()) {
+                files.push(object);
+            } else if !folder.ends_with(layout::MEM_WAL_SUFFIX) {
+                rest.push(object);
+            }
+        }
         // If another purge has finished, the listing may be that of a new table.
         if !self.is_latest().await? {
             return Ok(0);
         }
-        let mut bytes = self.store.delete(rest).await?;
-        for kind in [layout::BLOBS, layout::DATA, layout::DELETIONS, layout::INDEXES, layout::KEY_INDEXES] {
+        // These take longest, and no new table has their names. It would have those of the rest.
+        let mut bytes = self.store.delete(files).await?;
+        if !self.is_latest().await? {
+            return Ok(bytes);
+        }
+        for kind in KINDS {
             bytes += self.store.delete_folder(&self.root.clone().join(kind)).await?;
         }
-        bytes += self.store.delete(last).await?;
+        bytes += self.store.delete(rest).await? + self.store.delete(last).await?;
         self.store.cache().forget(|path| path.prefix_matches(&self.root));
         Ok(bytes)
     }

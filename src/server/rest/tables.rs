@@ -59,8 +59,8 @@ pub(super) async fn create(call: &mut Call) -> Outcome {
     let created = catalog.create_at(&call.name, Definition::of(first.schema()), placement, mode).await;
     let (table, is_new) = created.map_err(naming_failure)?;
     if is_new {
-        if let Err(failure) = write::append(call, &catalog, first, parts, 0).await {
-            catalog.drop_table(&call.name, true).await?;
+        if let Err(failure) = write::append(call, &table, first, parts, 0).await {
+            catalog.undo_create(&table).await?;
             return Err(failure.noting("the new table was dropped again"));
         }
         // The first rows are then in a version, as they are in a local table.

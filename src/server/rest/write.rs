@@ -12,7 +12,7 @@ use crate::format::dataset::key_names;
 use crate::runtime::compute_if_large;
 use crate::server::access::Right;
 use crate::server::convert;
-use crate::table::{Catalog, Change, MergeInsert};
+use crate::table::{Catalog, Change, MergeInsert, Table};
 
 /// A write makes no version of its own, and `lancedb` knows 0 to mean that.
 fn written(mut body: Value) -> Outcome {
@@ -41,13 +41,15 @@ pub(super) async fn insert(call: &mut Call) -> Outcome {
         catalog.overwrite(&call.name, first.clone()).await?;
         first = RecordBatch::new_empty(first.schema());
     }
-    written(json!({ "num_inserted_rows": append(call, &catalog, first, parts, stored).await? }))
+    let table = catalog.table(&call.name).await?;
+    written(json!({ "num_inserted_rows": append(call, &table, first, parts, stored).await? }))
 }
 
 /// Writes `first` and the parts after it, and returns their rows together with those `stored` before.
+/// None of them goes to another table that takes the name meanwhile.
 pub(super) async fn append(
     call: &mut Call,
-    catalog: &Arc<Catalog>,
+    table: &Arc<Table>,
     first: RecordBatch,
     mut parts: Parts,
     mut stored: usize,
@@ -55,7 +57,7 @@ pub(super) async fn append(
     let write_all = async {
         let mut next = Some(first);
         while let Some(rows) = next {
-            let (table, count) = (catalog.writable(&call.name).await?, rows.num_rows());
+            let (table, count) = (table.clone().writable().await?, rows.num_rows());
             let has_key = !table.schema().key().is_empty();
             table
                 .write(Change::Upsert(rows))
