@@ -238,3 +238,14 @@ def test_a_keyless_table_takes_a_delete_from_the_native_client(node):
         writes = [pennon.Delete(where="id = 2", number=1), pennon.Upsert(rows([2], "new"), number=2)]
         log.write_stream(writes, producer="loader")
     assert log.scan("id = 2")["text"].to_pylist() == ["new"]
+
+
+def test_an_overwrite_in_parts_is_refused_where_sequences_would_drop_its_later_rows(start_node):
+    node = start_node("--memory", "128MiB")
+    old = pa.table({"id": range(20), "seq": [0] * 20, "text": ["old"] * 20})
+    table = node.db.create_table("t", rows=old, key="id", sequence="seq")
+    new = pa.table({"id": range(20), "seq": range(20, 0, -1), "text": ["x" * (1 << 20)] * 20})
+
+    status, body = send(node, "/v1/table/t/insert?mode=overwrite", stream(new))
+    assert (status, table.count(), table.count("text = 'old'")) == (413, 20, 20)
+    assert "sequence" in body["error"]

@@ -45,6 +45,10 @@ impl Parts {
         Ok(self.ready.pop_front())
     }
 
+    pub fn may_have_more(&self) -> bool {
+        !self.ready.is_empty() || self.decoder.is_some()
+    }
+
     async fn read(&mut self, mut decoder: Decoder, call: &mut Call) -> Outcome<()> {
         let part_bytes = PART_BYTES.min(call.caller.budget().write_bytes() / 2);
         let has_more = loop {

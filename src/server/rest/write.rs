@@ -36,12 +36,17 @@ pub(super) async fn insert(call: &mut Call) -> Outcome {
     call.options.finish()?;
     let mut parts = Parts::default();
     let (mut first, mut stored) = (parts.first(call).await?, 0);
+    let table = catalog.table(&call.name).await?;
     if overwrites {
+        // The first part deletes the other keys at its greatest sequence, so their later rows would count as stale.
+        if parts.may_have_more() && table.sequence_column().is_some() {
+            let refusal = "an overwrite of a table with a sequence column must fit in one write; nothing was stored";
+            return Err(Error::TooLarge(refusal.into()).into());
+        }
         stored = first.num_rows();
         catalog.overwrite(&call.name, first.clone()).await?;
         first = RecordBatch::new_empty(first.schema());
     }
-    let table = catalog.table(&call.name).await?;
     written(json!({ "num_inserted_rows": append(call, &table, first, parts, stored).await? }))
 }
 
