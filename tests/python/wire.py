@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import selectors
 import socket
 import ssl
 import struct
@@ -87,6 +88,14 @@ def begin_post(node, length, sent=b""):
     )
     opened.sendall(f"{head}\r\n\r\n".encode() + sent)
     return opened
+
+
+def as_they_answer(sockets):
+    with selectors.DefaultSelector() as selector:
+        for opened in sockets:
+            selector.register(opened, selectors.EVENT_READ)
+        while ready := selector.select(SECONDS):
+            yield selector.unregister(ready[0][0].fileobj).fileobj
 
 
 def framed(message, length=None):

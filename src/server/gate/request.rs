@@ -18,8 +18,10 @@ use crate::server::descriptors::Rpc;
 use crate::server::limits::{CONTENDED_TIME, PACE_BYTES, PACE_TIME, SMALL_BYTES};
 use crate::server::metrics;
 
-/// Room is taken this far ahead of what has arrived: most batches at once, and little for a mere claim.
+/// Room is taken ahead of what has arrived, so that most batches get theirs at once: by this much at most, ...
 const STEP_BYTES: usize = 4 << 20;
+/// ... and by this many times what has arrived, so that a mere claim gets little.
+const STEP_FACTOR: usize = 4;
 /// A gRPC message starts with a flag and its length.
 const PREFIX_BYTES: usize = 5;
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -104,8 +106,9 @@ impl Reader {
             return Err(Status::invalid_argument("this call takes one message, and more were sent"));
         }
         if message.read == SMALL_BYTES + message.room_taken {
-            self.room.take(left.min(STEP_BYTES)).await?;
-            message.room_taken += left.min(STEP_BYTES);
+            let step = left.min(STEP_BYTES).min(STEP_FACTOR * (message.read + self.received.len()));
+            self.room.take(step).await?;
+            message.room_taken += step;
         }
         let size = self.received.len().min(left).min(SMALL_BYTES + message.room_taken - message.read);
         if (message.read + size) / PACE_BYTES > message.read / PACE_BYTES {
