@@ -3,6 +3,7 @@
 //! Arrow's own readers allocate what a length field claims, and panic on some bad offsets.
 
 mod decoder;
+mod size;
 
 use std::collections::HashMap;
 use std::io::{self, Read};
@@ -18,6 +19,7 @@ use bytes::Bytes;
 use bytesize::ByteSize;
 
 pub use self::decoder::Decoder;
+pub use self::size::{Size, size};
 use crate::error::{Error, Result};
 
 const CONTINUATION: [u8; 4] = [0xFF; 4];
@@ -49,21 +51,6 @@ pub fn read(bytes: Bytes, limits: Limits) -> Result<Stream> {
 
 fn check_framing(start: &[u8]) -> Result<()> {
     if start.starts_with(b"ARROW1") { Err(malformed("it is in Arrow's file format")) } else { Ok(()) }
-}
-
-/// What the buffers of a stream, or of some of its messages, come to once decompressed, found without decoding any.
-pub fn decoded_bytes(bytes: Bytes, limits: Limits) -> Result<usize> {
-    let mut reader = Reader::new(bytes, limits)?;
-    while !reader.rest.is_empty()
-        && let Some(header) = reader.header()?
-    {
-        let message = ipc::root_as_message(&header).map_err(malformed)?;
-        let body = reader.take(message.bodyLength())?;
-        if let Some(batch) = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data()) {
-            reader.check(batch, &body)?;
-        }
-    }
-    Ok(reader.bytes)
 }
 
 fn malformed(reason: impl std::fmt::Display) -> Error {

@@ -79,6 +79,11 @@ impl TableSchema {
         &self.key
     }
 
+    /// What a row takes even if it is all nulls.
+    pub fn fixed_row_bytes(&self) -> usize {
+        self.arrow().fields().iter().map(|field| fixed_bytes(field.data_type())).sum()
+    }
+
     pub fn indexes(&self) -> &[IndexSpec] {
         &self.indexes
     }

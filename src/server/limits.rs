@@ -6,6 +6,8 @@ use crate::format::ipc;
 
 /// Of one request or one message of a stream, before and after decompression.
 pub(super) const REQUEST: ipc::Limits = ipc::Limits { bytes: pennon_client::MAX_REQUEST_BYTES, rows: 4_000_000 };
+/// Of an HTTP body that holds no rows. Parsed, it may take sixteen times as much.
+pub(super) const JSON_BYTES: usize = 8 << 20;
 /// Of a request that needs no key.
 pub(super) const PUBLIC_REQUEST_BYTES: usize = 4 << 10;
 /// Of one gRPC message, at any depth.

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use tonic::Code;
 
 use super::access::{Caller, Right};
-use super::gate::http_error;
+use super::rest::Failure;
 use crate::error::{Error, Result};
 use crate::shard::ShardStatus;
 use crate::store;
@@ -49,7 +49,7 @@ pub(super) fn refused(code: Code) {
 }
 
 pub(super) async fn serve(Extension(caller): Extension<Caller>) -> impl IntoResponse {
-    text(&caller).await.map(|text| ([(CONTENT_TYPE, FORMAT)], text)).map_err(|error| http_error(&error.into()))
+    text(&caller).await.map(|text| ([(CONTENT_TYPE, FORMAT)], text)).map_err(Failure::from)
 }
 
 async fn text(caller: &Caller) -> Result<String> {

@@ -9,8 +9,9 @@ use pennon_client::proto::{self, pennon_server::PennonServer};
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use super::metrics;
+use super::gate::Shape;
 use super::service::Service;
+use super::{limits, metrics};
 
 pub(super) struct Routes {
     grpc: Router,
@@ -62,10 +63,13 @@ impl Routes {
         )
     }
 
-    /// Whether an HTTP handler reads its body a part at a time, so that it may be of any length.
-    pub fn takes_stream(path: &str) -> bool {
-        let operation = path.strip_prefix("/v1/table/").and_then(|rest| rest.trim_end_matches('/').split_once('/'));
-        matches!(operation, Some((_, "create" | "insert")))
+    /// How the handler of an HTTP path reads its body, and the limit on what it holds of it.
+    pub fn body_at(path: &str) -> (Shape, usize) {
+        match path.strip_prefix("/v1/table/").and_then(|rest| rest.trim_end_matches('/').split_once('/')) {
+            Some((_, "create" | "insert")) => (Shape::HttpStream, limits::REQUEST.bytes),
+            Some((_, "merge_insert")) => (Shape::Http, limits::REQUEST.bytes),
+            _ => (Shape::Http, limits::JSON_BYTES),
+        }
     }
 
     pub async fn grpc(&self, request: Request) -> Response {

@@ -52,7 +52,11 @@ impl Writes {
         let (arrived, catalog) = (Instant::now(), self.caller.catalog(&request.table, Right::Write)?);
         let mut bytes = prost::Message::encoded_len(&request);
         if let Some(Upsert(arrow) | Patch(arrow) | Delete(arrow)) = &request.change {
-            bytes += self.caller.make_room(arrow).await?;
+            let size = self.caller.make_room(arrow).await?;
+            bytes = bytes.max(size.bytes);
+            if let Some(Upsert(_)) = &request.change {
+                self.caller.grow(bytes, catalog.table(&request.table).await?.least_bytes(size.rows)).await?;
+            }
         }
         // After the room, since writers that wait for a handover hold some.
         let table = catalog.writable(&request.table).await?;

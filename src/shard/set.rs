@@ -18,7 +18,7 @@ use crate::budget::Reservation;
 use crate::error::Result;
 use crate::format::dataset::{Dataset, layout};
 use crate::runtime::Runtimes;
-use crate::schema::{TableSchema, fixed_bytes};
+use crate::schema::TableSchema;
 use crate::segment::{Masked, Segment, StoredSegment, View};
 
 /// With no reads, masks follow the writes this far behind, so that the next read has little to catch up.
@@ -122,7 +122,7 @@ impl ShardSet {
             sizes.extend(layers.generations.iter().map(|generation| stored(&generation.segment)));
             sizes.extend(layers.memtables.iter().map(|layer| (layer.rows.bytes(), layer.rows.written() as usize)));
         }
-        let fixed = self.schema.arrow().fields().iter().map(|field| fixed_bytes(field.data_type())).sum();
+        let fixed = self.schema.fixed_row_bytes();
         // Every layer has an overhead, which a few rows must not seem to be made of.
         sizes.into_iter().map(|(bytes, rows)| bytes / (rows + 16)).fold(fixed, usize::max)
     }

@@ -91,6 +91,12 @@ def size_of_an_HTTP_body():
     return send
 
 
+@excess("limit of 8 MiB")
+def size_of_a_JSON_body():
+    body = b"[" + b"0," * (4 << 20) + b"0]"
+    return lambda node: http_refusal(wire.request(node, "/v1/table/docs/query", body), 413)
+
+
 @excess("limit of 4 KiB")
 def size_of_a_request_without_a_key():
     def send(node):

@@ -24,10 +24,12 @@ def test_a_request_past_a_limit_is_refused_by_name(start_node, limit):
     excesses.assert_serves(node)
 
 
-def test_a_body_of_unstated_length_is_refused_once_it_passes_the_limit(node):
+@pytest.mark.parametrize("path", ["/status/search", "/v1/table/docs/query"])
+def test_a_body_of_unstated_length_is_refused_once_it_passes_the_limit(node, path):
+    documents.create(node.db)
     with wire.Http2(node) as client:
-        stream = client.open("/status/search", kind="application/json")
-        client.send(stream, bytes((256 << 20) + 1), end=True)
+        stream = client.open(path, kind="application/json")
+        client.send(stream, bytes((8 << 20) + 1), end=True)
         assert client.ended(stream)[":status"] == "413"
 
 
@@ -61,16 +63,27 @@ def test_messages_are_read_alike_however_frames_cut_them(node):
     assert docs.count() == 6000
 
 
-@pytest.mark.parametrize("compression", [None, "zstd"])
-def test_many_large_requests_at_once_take_turns_within_the_budget(start_node, compression):
+@pytest.mark.parametrize("sent", ["whole", "compressed", "compressed, over HTTP", "without its vectors"])
+def test_many_large_requests_at_once_take_turns_within_the_budget(start_node, sent):
     node = start_node("--memory", "64MiB")
-    table = node.db.create_table("big", pa.schema({"id": pa.int64(), "blob": pa.binary()}), key="id")
-    rows = wire.ipc(pa.table({"id": range(12), "blob": [bytes(1 << 20)] * 12}), compression)
-    request = pb.WriteRequest(table="big", upsert=rows).SerializeToString()
-    with wire.channel(node) as first, wire.channel(node) as second, ThreadPoolExecutor(48) as pool:
-        codes = set(pool.map(lambda opened: wire.call(opened, "Write", request), [first, second] * 24))
-    assert (codes, table.count()) == ({(grpc.StatusCode.OK, "")}, 12)
+    vector = pa.list_(pa.float32(), 1 << 16)
+    table = node.db.create_table("big", pa.schema({"id": pa.int64(), "vector": vector}), key="id")
+    rows = pa.table(
+        {"id": range(48), "vector": pa.FixedSizeListArray.from_arrays(np.ones(48 << 16, "f4"), type=vector)}
+    )
+    arrow = wire.ipc(rows.select(["id"]) if "without" in sent else rows, "zstd" if "compressed" in sent else None)
+    request = pb.WriteRequest(table="big", upsert=arrow).SerializeToString()
+
+    def send(opened):
+        if "HTTP" in sent:
+            assert wire.request(node, "/v1/table/big/insert", arrow).status == 200
+        else:
+            assert wire.call(opened, "Write", request) == (grpc.StatusCode.OK, "")
+
+    with wire.channel(node) as first, wire.channel(node) as second, ThreadPoolExecutor(40) as pool:
+        list(pool.map(send, [first, second] * 20))
+    assert table.count() == 48
     status = Path(f"/proc/{node.process.pid}/status").read_text()
     peak_kib, program_kib = (int(re.search(rf"{name}:\s*(\d+)", status)[1]) for name in ["VmHWM", "RssFile"])
-    # Together they are 576 MiB.
+    # Together they are 480 MiB.
     assert peak_kib - program_kib < 350 << 10

@@ -87,12 +87,13 @@ def test_a_half_sent_request_is_counted_and_loses_its_memory_to_one_that_waits(s
 
 def test_only_so_many_requests_wait_for_memory(start_node):
     node = start_node("--memory", "64MiB")
+    table = node.db.create_table("big", BLOBS, key="id")
     with ExitStack() as stack:
         begun = [stack.enter_context(wire.begin_post(node, 4 << 20, bytes(65 << 10))) for _ in range(600)]
         replies = (wire.read_reply(opened) for opened in wire.as_they_answer(begun))
         refusal = next(reply for reply in replies if reply.status != 408)
         assert refusal.status == 503 and "limit of 256 large requests" in refusal.json["error"]
-        assert node.db.list_tables() == []
+        assert table.upsert([{"id": 1}]).rows == 1
 
 
 def test_a_stream_that_idles_after_a_large_message_holds_nothing(start_node):

@@ -80,12 +80,10 @@ def request(node, path, body=None, headers=None, authority=None):
         connection.close()
 
 
-def begin_post(node, length, sent=b""):
+def begin_post(node, length, sent=b"", path="/v1/table/big/merge_insert?on=id&when_not_matched_insert_all=true"):
     """A socket on which a request has been sent only this far."""
     opened = connect(node)
-    head = (
-        f"POST /status/search HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\ncontent-length: {length}"
-    )
+    head = f"POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/json\r\ncontent-length: {length}"
     opened.sendall(f"{head}\r\n\r\n".encode() + sent)
     return opened
 

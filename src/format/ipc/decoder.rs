@@ -11,6 +11,10 @@ use crate::error::Result;
 pub struct Decoder {
     reader: Reader,
     pending: BytesMut,
+    /// No message is complete before `pending` is this long.
+    wanted: usize,
+    /// Complete messages that wait for `take`.
+    gathered: Vec<Bytes>,
     decoded_bytes: usize,
     has_ended: bool,
 }
@@ -18,28 +22,16 @@ pub struct Decoder {
 impl Decoder {
     pub fn new(limits: Limits) -> Self {
         let reader = Reader::empty(limits);
-        Self { reader, pending: BytesMut::new(), decoded_bytes: 0, has_ended: false }
+        Self { reader, pending: BytesMut::new(), wanted: 0, gathered: Vec::new(), decoded_bytes: 0, has_ended: false }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
         self.pending.extend_from_slice(bytes);
     }
 
-    /// The next message, once all of it has been pushed.
-    pub fn next_message(&mut self) -> Result<Option<Bytes>> {
-        if self.has_ended && !self.pending.is_empty() {
-            return Err(malformed("more bytes follow its end"));
-        }
-        let length = message_bytes(&self.pending)?;
-        Ok((length <= self.pending.len()).then(|| self.pending.split_to(length).freeze()))
-    }
-
-    pub fn decode(&mut self, message: Bytes) -> Result<()> {
-        (self.reader.rest, self.reader.bytes, self.reader.rows) = (Buffer::from(message), 0, 0);
-        self.has_ended = !self.reader.message()?;
-        // A column of nulls has no bytes.
-        self.decoded_bytes += self.reader.bytes.max(self.reader.rows);
-        Ok(())
+    /// The size of the messages that `take` would decode.
+    pub fn gathered_bytes(&self) -> usize {
+        self.gathered.iter().map(Bytes::len).sum()
     }
 
     /// The size of the batches that `take` would give.
@@ -47,14 +39,40 @@ impl Decoder {
         self.decoded_bytes
     }
 
-    /// For when no more bytes will come, and all have been decoded.
+    /// Sets complete messages aside, until their batches come to `enough` bytes. Says whether it stopped for that.
+    pub fn gather(&mut self, enough: usize) -> Result<bool> {
+        while self.decoded_bytes < enough && !self.has_ended && self.pending.len() >= self.wanted {
+            self.wanted = message_bytes(&self.pending)?;
+            if self.pending.len() >= self.wanted {
+                let message = self.pending.split_to(std::mem::take(&mut self.wanted)).freeze();
+                self.has_ended = !self.reading(message.clone()).skip()?;
+                // A column of nulls has no bytes.
+                self.decoded_bytes += self.reader.bytes.max(self.reader.rows);
+                self.gathered.push(message);
+            }
+        }
+        if self.has_ended && !self.pending.is_empty() {
+            return Err(malformed("more bytes follow its end"));
+        }
+        Ok(self.decoded_bytes >= enough)
+    }
+
+    /// For when no more bytes will come, and all have been gathered.
     pub fn finish(&self) -> Result<()> {
         if self.has_ended { Ok(()) } else { Err(malformed("it is cut off")) }
     }
 
     pub fn take(&mut self) -> Result<(SchemaRef, Vec<RecordBatch>)> {
+        for message in std::mem::take(&mut self.gathered) {
+            self.reading(message).message()?;
+        }
         self.decoded_bytes = 0;
         self.reader.take_batches()
+    }
+
+    fn reading(&mut self, message: Bytes) -> &mut Reader {
+        (self.reader.rest, self.reader.bytes, self.reader.rows) = (Buffer::from(message), 0, 0);
+        &mut self.reader
     }
 }
 

@@ -117,15 +117,19 @@ impl Caller {
     }
 
     /// Waits until the request may also hold what an Arrow stream in it decompresses to.
-    /// Returns how much larger that is.
-    pub async fn make_room(&self, arrow: &Bytes) -> Result<usize> {
-        let (sent, stream) = (arrow.len(), arrow.clone());
+    pub async fn make_room(&self, arrow: &Bytes) -> Result<ipc::Size> {
+        let stream = arrow.clone();
         // Only the headers are read.
-        let decoded = compute_if_large(sent / 256, move || ipc::decoded_bytes(stream, limits::REQUEST)).await?;
-        if let Some(room) = self.room.upgrade().filter(|_| decoded > sent.max(limits::SMALL_BYTES)) {
-            room.take(decoded).await?;
+        let size = compute_if_large(arrow.len() / 256, move || ipc::size(stream, limits::REQUEST)).await?;
+        self.grow(arrow.len(), size.bytes).await.map(|()| size)
+    }
+
+    /// Waits until the request may hold a larger copy of some of its bytes.
+    pub async fn grow(&self, from_bytes: usize, to_bytes: usize) -> Result<()> {
+        match self.room.upgrade() {
+            Some(room) if to_bytes > from_bytes.max(limits::SMALL_BYTES) => room.take(to_bytes).await,
+            _ => Ok(()),
         }
-        Ok(decoded.saturating_sub(sent))
     }
 
     /// Says that the handler is done with what it has read of a body that it takes as a stream.

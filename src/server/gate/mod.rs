@@ -7,7 +7,7 @@ mod response;
 mod room;
 mod site;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
@@ -21,7 +21,8 @@ use tokio::time::Instant;
 use tonic::Status;
 
 pub use self::direct::Direct;
-use self::request::{Reader, Shape, check_size};
+pub(super) use self::request::Shape;
+use self::request::{Reader, check_size};
 use self::response::Counted;
 pub(super) use self::room::Room;
 use self::room::Share;
@@ -54,29 +55,33 @@ impl Gate {
 
     pub async fn answer(&self, mut request: Request<Incoming>, connection: Arc<Connection>) -> Response {
         let path = request.uri().path();
-        let shape = match (is_grpc(&request), Rpc::at(path)) {
-            (true, Some(rpc)) => Shape::Grpc(rpc),
+        let (shape, limit) = match (is_grpc(&request), Rpc::at(path)) {
+            (true, Some(rpc)) => (Shape::Grpc(rpc), limits::REQUEST.bytes),
             (true, None) => return refuse(request, Status::unimplemented("this node has no such call")),
-            (false, _) if Routes::takes_stream(path) => Shape::HttpStream,
-            (false, _) => Shape::Http,
+            (false, _) => Routes::body_at(path),
         };
         let room = Room::new(self.share.clone());
         // It gets no caller, so it reaches no table, and it takes nothing that others need.
         if Routes::is_public(path) {
             return self.route(request, shape, limits::PUBLIC_REQUEST_BYTES, room).await;
         }
-        let (rights, place) = match self.admit(&request, shape) {
+        let (rights, place) = match self.admit(&request, shape, limit) {
             Ok(admitted) => admitted,
             Err(refusal) => return refuse(request, refusal),
         };
         request.extensions_mut().insert(Caller::new(self.catalog.clone(), rights, &room));
         let _call = (connection.call(), place);
-        let response = self.route(request, shape, limits::REQUEST.bytes, room).await;
+        let response = self.route(request, shape, limit, room).await;
         let budget = self.catalog.store().budget().clone();
         response.map(|body| Body::new(Counted { body, connection, budget, rest: Bytes::new(), _call }))
     }
 
-    fn admit(&self, request: &Request<Incoming>, shape: Shape) -> Result<(Arc<Rights>, OwnedSemaphorePermit), Status> {
+    fn admit(
+        &self,
+        request: &Request<Incoming>,
+        shape: Shape,
+        limit: usize,
+    ) -> Result<(Arc<Rights>, OwnedSemaphorePermit), Status> {
         let rights = match &self.access {
             // A browser adds no key by itself, so another site's page has none.
             Access::Keys(keys) => keys.rights(request.headers())?,
@@ -85,7 +90,7 @@ impl Gate {
             }
         };
         if let Shape::Http = shape {
-            check_size(request.body().size_hint().lower() as usize, limits::REQUEST.bytes)?;
+            check_size(request.body().size_hint().lower() as usize, limit)?;
         }
         let place = self.calls.clone().try_acquire_owned().map_err(|_| {
             let limit = self.max_calls;
@@ -95,22 +100,20 @@ impl Gate {
     }
 
     async fn route(&self, request: Request<Incoming>, shape: Shape, limit: usize, room: Arc<Room>) -> Response {
-        let (failure, started) = (Arc::new(OnceLock::new()), Instant::now());
-        let request = request.map(|body| Reader::new(body, shape, limit, room.clone()).into_body(failure.clone()));
+        let started = Instant::now();
+        let request = request.map(|body| Reader::new(body, shape, limit, room.clone()).into_body());
         if let Shape::Grpc(rpc) = shape {
             let response = self.routes.grpc(request).await;
             metrics::answered(&rpc.name, started);
             return response;
         }
         let uri = request.uri().clone();
-        let response = self.routes.http(request).await;
+        let mut response = self.routes.http(request).await;
         // Every route ends in a fixed word, and only a success shows that the path is a route.
         if response.status().is_success() {
             let word = uri.path().trim_end_matches('/').rsplit('/').next().unwrap_or_default();
             metrics::answered(&format!("/{word}"), started);
         }
-        // The handler of a stream reports a failure itself, with what it had stored by then.
-        let mut response = failure.get().filter(|_| !matches!(shape, Shape::HttpStream)).map_or(response, http_error);
         response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         response
     }
@@ -133,9 +136,5 @@ pub(super) fn refuse(request: Request<Incoming>, refusal: Status) -> Response {
         let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
         tokio::spawn(tokio::time::timeout(limits::CONTENDED_TIME, discard));
     }
-    http_error(&refusal)
-}
-
-pub(super) fn http_error(error: &Status) -> Response {
-    Failure::from(error).into_response()
+    Failure::from(&refusal).into_response()
 }

@@ -1,12 +1,12 @@
 //! Hands a request's body to its handler: within the size limit, as memory allows, and while the client keeps pace.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
 use bytes::Bytes;
 use bytesize::ByteSize;
-use futures::stream;
+use futures::{TryStreamExt, stream};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 use tokio::time::{Instant, timeout};
@@ -27,7 +27,7 @@ const PREFIX_BYTES: usize = 5;
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy)]
-pub(super) enum Shape {
+pub(in crate::server) enum Shape {
     Http,
     /// A body of any length, whose handler says when it is done with a part.
     HttpStream,
@@ -62,20 +62,15 @@ impl Reader {
         Self { body, shape, limit, room, received: Bytes::new(), message: Message { length, ..Message::default() } }
     }
 
-    /// A handler sees only that the body failed, so the reason is also left in `failure`.
-    pub fn into_body(self, failure: Arc<OnceLock<Status>>) -> Body {
+    /// The cause of any error of the body is a `Status`.
+    pub fn into_body(self) -> Body {
         if self.body.is_end_stream() {
             return Body::empty();
         }
-        Body::from_stream(stream::try_unfold((self, failure), |(mut reader, failure)| async move {
-            match reader.next().await {
-                Ok(piece) => Ok(piece.map(|piece| (piece, (reader, failure)))),
-                Err(status) => {
-                    metrics::refused(status.code());
-                    Err(failure.get_or_init(|| status).clone())
-                }
-            }
-        }))
+        let pieces = stream::try_unfold(self, |mut reader| async move {
+            reader.next().await.map(|piece| piece.map(|piece| (piece, reader)))
+        });
+        Body::from_stream(pieces.inspect_err(|status| metrics::refused(status.code())))
     }
 
     /// A piece never spans two messages, so a handler that asks for more after the end of one is done with it.

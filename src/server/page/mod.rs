@@ -2,6 +2,7 @@
 
 mod search;
 
+use axum::body::{Body, to_bytes};
 use axum::response::IntoResponse;
 use axum::routing::{MethodRouter, get, post};
 use axum::{Extension, Json, Router};
@@ -10,9 +11,9 @@ use pennon_client::proto::StatusRequest;
 use serde_json::Value;
 
 use super::access::Caller;
-use super::gate::http_error;
+use super::rest::Failure;
 use super::status;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Nothing from elsewhere, no frame around it, and no string is ever parsed as markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
@@ -35,10 +36,12 @@ async fn node(Extension(caller): Extension<Caller>) -> impl IntoResponse {
     reply(status::of_node(&caller, StatusRequest::default()).await.map(|node| status::json(&node)))
 }
 
-async fn search(Extension(caller): Extension<Caller>, Json(query): Json<search::Query>) -> impl IntoResponse {
-    reply(query.run(&caller).await)
+async fn search(Extension(caller): Extension<Caller>, body: Body) -> Result<impl IntoResponse, Failure> {
+    let body = to_bytes(body, usize::MAX).await.map_err(Failure::of_body)?;
+    let query: search::Query = serde_json::from_slice(&body).map_err(Error::invalid)?;
+    Ok(reply(query.run(&caller).await))
 }
 
 fn reply(value: Result<Value>) -> impl IntoResponse {
-    ([(CACHE_CONTROL, "no-store")], value.map(Json).map_err(|error| http_error(&error.into())))
+    ([(CACHE_CONTROL, "no-store")], value.map(Json).map_err(Failure::from))
 }

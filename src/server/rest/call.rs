@@ -14,6 +14,7 @@ use serde_json::Value;
 use super::options::Options;
 use super::{Failure, Outcome};
 use crate::error::Error;
+use crate::runtime::compute_if_large;
 use crate::server::access::{Caller, Right};
 use crate::table::{At, Catalog, Reader, SEPARATOR, Table};
 
@@ -87,15 +88,17 @@ impl Call {
 
     pub async fn bytes(&mut self) -> Outcome<Bytes> {
         let body = Body::from_stream(std::mem::replace(&mut self.body, Body::empty().into_data_stream()));
-        // The gate has limited its size, and knows why it may have failed.
-        axum::body::to_bytes(body, usize::MAX).await.map_err(Failure::invalid)
+        // The gate has limited its size.
+        axum::body::to_bytes(body, usize::MAX).await.map_err(Failure::of_body)
     }
 
     pub async fn read_options(&mut self) -> Outcome<()> {
         let bytes = self.bytes().await?;
         if !bytes.is_empty() {
-            let not_json = |error| Failure::invalid(format!("the body is not JSON: {error}"));
-            self.options.add(serde_json::from_slice::<Value>(&bytes).map_err(not_json)?)?;
+            let not_json = |error| Error::Invalid(format!("the body is not JSON: {error}"));
+            let parsed =
+                compute_if_large(bytes.len(), move || serde_json::from_slice::<Value>(&bytes).map_err(not_json));
+            self.options.add(parsed.await?)?;
         }
         let id = take_envelope(&mut self.options)?;
         if id.is_some_and(|id| id.join(SEPARATOR) != self.name) {

@@ -22,6 +22,11 @@ impl Failure {
         Error::invalid(message).into()
     }
 
+    /// Why the gate stopped reading a body.
+    pub(in crate::server) fn of_body(error: impl Into<axum::BoxError>) -> Self {
+        Self::from(&Status::from_error(error.into()))
+    }
+
     pub(super) fn unsupported(what: impl Display) -> Self {
         let message = format!("Pennon does not support {what}");
         Self { status: StatusCode::NOT_ACCEPTABLE, code: ErrorCode::Unsupported, ..Self::invalid(message) }

@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use futures::TryStreamExt;
-use tonic::Status;
 
 use super::{Call, Failure, Outcome};
 use crate::error::Error;
@@ -52,20 +51,21 @@ impl Parts {
     async fn read(&mut self, mut decoder: Decoder, call: &mut Call) -> Outcome<()> {
         let part_bytes = PART_BYTES.min(call.caller.budget().write_bytes() / 2);
         let has_more = loop {
-            match call.body.try_next().await.map_err(|error| Failure::from(&Status::from_error(error.into())))? {
+            if decoder.gather(part_bytes)? {
+                break true;
+            }
+            match call.body.try_next().await.map_err(Failure::of_body)? {
                 Some(bytes) => decoder.push(&bytes),
                 None => break decoder.finish().map(|()| false)?,
             }
-            while let Some(message) = decoder.next_message()? {
-                let size = message.len() + call.caller.make_room(&message).await?;
-                decoder = compute_if_large(size, move || decoder.decode(message).map(|()| decoder)).await?;
-            }
-            if decoder.decoded_bytes() >= part_bytes {
-                break true;
-            }
         };
-        let (bytes, (schema, batches)) = (decoder.decoded_bytes(), decoder.take()?);
-        let rows = compute_if_large(bytes, move || concat_batches(&schema, &batches).map_err(Error::invalid)).await?;
+        let bytes = decoder.decoded_bytes();
+        call.caller.grow(decoder.gathered_bytes(), bytes).await?;
+        let decode = move || {
+            let (schema, batches) = decoder.take()?;
+            Ok((concat_batches(&schema, &batches).map_err(Error::invalid)?, decoder))
+        };
+        let (rows, decoder) = compute_if_large(bytes, decode).await?;
         let step = rows.num_rows().div_ceil(bytes.div_ceil(part_bytes).max(1)).max(1);
         let slice = |start: usize| rows.slice(start, step.min(rows.num_rows() - start));
         self.ready = (0..rows.num_rows().max(1)).step_by(step).map(slice).collect();

@@ -108,7 +108,7 @@ pub(super) async fn merge_insert(call: &mut Call) -> Outcome {
         return Err(Failure::invalid("the merge neither updates, inserts nor deletes"));
     }
     let (key, bytes) = (key_names(table.schema()), call.bytes().await?);
-    let size = bytes.len() + call.caller.make_room(&bytes).await?;
+    let size = call.caller.make_room(&bytes).await?.bytes.max(bytes.len());
     let rows = compute_if_large(size, move || convert::batch(bytes)).await?;
     let merge = MergeInsert { rows, update_matched, insert_missing, delete_others };
     if key.is_empty() {

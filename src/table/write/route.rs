@@ -138,6 +138,11 @@ impl Table {
         Ok(())
     }
 
+    /// What an upsert of so many rows takes even if it leaves columns out, unless it is refused for that.
+    pub fn least_bytes(&self, rows: usize) -> usize {
+        (rows * self.schema().fixed_row_bytes()).min(self.budget.write_bytes())
+    }
+
     fn check_size(&self, rows: usize, bytes: usize) -> Result<()> {
         let limit = self.budget.write_bytes();
         if bytes > limit {
