@@ -88,9 +88,7 @@ _KINDS: dict[grpc.StatusCode, type[Error]] = {
 def translate(error: grpc.RpcError, address: str) -> Error:
     """Pennon's error for a failed call to the node at `address`."""
     message = error.details() or error.code().name
-    # The node watches the deadline too, and tonic reports it as a cancellation when it is first.
-    expired = error.code() is grpc.StatusCode.CANCELLED and message == "Timeout expired"
-    kind = Timeout if expired else _KINDS.get(error.code(), Internal)
+    kind = _KINDS.get(error.code(), Internal)
     return kind(
         f"the node at {address} did not complete the call: {message}" if issubclass(kind, Unavailable) else message
     )

@@ -26,7 +26,9 @@ impl Tls {
         ensure!(!chain.is_empty(), "{chain_name} holds no certificate in PEM format");
         let key = PrivateKeyDer::from_pem_file(&self.key)
             .with_context(|| format!("cannot read an unencrypted TLS key in PEM format from {key_name}"))?;
-        let mut config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        #[expect(deprecated, reason = "it is the provider that the store's client uses")]
+        let provider = rustls::crypto::ring::default_provider();
+        let mut config = ServerConfig::builder_with_provider(Arc::new(provider))
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(chain, key)
