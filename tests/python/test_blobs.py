@@ -146,7 +146,7 @@ def test_a_stock_table_with_blobs_of_each_kind_is_adopted_and_no_cleanup_loses_o
     options = {"storage_options": store.storage_options}
     lance.write_dataset(rows, store.table("t"), data_storage_version="2.2", **options)
     table = start_node(store=store).db.open_table("t", key="id")
-    assert ours(table) == ours(table, at=1) == values
+    assert ours(table) == ours(table, at=1) == values and table.verify()["problems"] == []
 
     table.patch([{"id": key, "title": "patched"} for key in [2, 3]])
     table.upsert(pa.table({"id": [6], "file": lance.blob_array([b"new"])}))
@@ -195,3 +195,14 @@ def test_the_blobs_of_a_dropped_column_stay_once_a_restore_has_brought_it_back(n
     table = node.db.open_table("t")
     table.optimize(older_than=0)
     assert ours(table) == {1: b"film"}
+
+
+def test_a_keyless_table_keeps_its_blobs_through_a_delete_and_a_repair_finds_nothing_to_do(db, cli):
+    table = db.create_table("t", SCHEMA)
+    table.upsert({"id": [1, 2], "file": [b"one", b"two"]})
+    table.delete(where="id = 1")
+    table.upsert({"id": [3], "file": [b"three"]})
+    table.flush()
+    cli.run("repair", "t", "--yes")
+    table.optimize(older_than=0)
+    assert ours(table) == {2: b"two", 3: b"three"}
