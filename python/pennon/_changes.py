@@ -79,6 +79,9 @@ class Delete:
     def _encode(self, encoder: Encoder) -> Encoded:
         if (self.keys is None) == (self.where is None):
             raise InvalidInput("delete takes either keys or where")
+        if isinstance(self.keys, str):
+            # LanceDB takes a filter here, which as a key would delete nothing and report no error.
+            raise InvalidInput("a string alone could be a key or a filter: use delete([key]) or delete(where=sql)")
         if (deleted := predicate(self.where, self.params)) is not None:
             return Encoded(pb.WriteRequest(delete_where=deleted))
         return Encoded(pb.WriteRequest(), _ipc.read(encoder.keys(self.keys)), pb.WriteRequest.DELETE_FIELD_NUMBER)

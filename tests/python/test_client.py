@@ -103,7 +103,9 @@ def test_composite_keys_are_tuples_and_a_string_is_one_key(db):
 
     files = db.create_table("files", schema, key="source")
     files.upsert({"source": ["ab", "a", "b"], "chunk": [0, 1, 2]})
-    files.delete("ab")
+    with pytest.raises(pennon.InvalidInput, match="a key or a filter"):
+        files.delete("chunk = 0")
+    files.delete(["ab"])
     assert sorted(files.scan()["source"].to_pylist()) == ["a", "b"]
 
 
