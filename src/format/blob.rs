@@ -95,7 +95,7 @@ impl BlobWriter {
 }
 
 fn failed(error: std::io::Error) -> Error {
-    Error::Unavailable(format!("the store failed to take a blob: {}", crate::secrets::scrub(&error.to_string())))
+    Error::Unavailable(format!("the store failed to take a blob: {}", crate::secrets::scrub(error)))
 }
 
 /// How many of an object's bytes are values, or nothing if it is not there.
