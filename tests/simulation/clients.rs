@@ -130,6 +130,10 @@ impl Client {
         let deadline = Instant::now() + RECOVERY;
         loop {
             let outcome = async {
+                // With maintenance off, only a job looks at what a former owner has committed and pruned since.
+                if !self.table().await?.shards().settings().maintain {
+                    self.run(Job::Verify).await?;
+                }
                 self.write(producer).await?;
                 let table = self.table().await?;
                 let status = table.status().await;
