@@ -132,7 +132,7 @@ impl Client {
             let outcome = async {
                 // With maintenance off, only a job looks at what a former owner has committed and pruned since.
                 if !self.table().await?.shards().settings().maintain {
-                    self.run(Job::Verify).await?;
+                    self.run(Job::Compact).await?;
                 }
                 self.write(producer).await?;
                 let table = self.table().await?;
