@@ -73,6 +73,7 @@ def main() -> None:
     parser.add_argument("--server", help="the node (default: PENNON_SERVER, or else 127.0.0.1:7433)")
     parser.add_argument("--table", default="events", help="(default: %(default)s)")
     parser.add_argument("--timeout", type=float, default=120, help="seconds until a write fails and the job restarts")
+    parser.add_argument("--parallelism", type=int, help="(default: Flink's)")
     arguments = parser.parse_args()
 
     with pennon.connect(arguments.server) as db:
@@ -86,6 +87,8 @@ def main() -> None:
     settings.set_string("restart-strategy.type", "fixed-delay")
     settings.set_string("restart-strategy.fixed-delay.attempts", "5")
     flink = StreamExecutionEnvironment.get_execution_environment(settings)
+    if arguments.parallelism:
+        flink.set_parallelism(arguments.parallelism)
     source = FileSource.for_record_stream_format(StreamFormat.text_line_format(), str(arguments.events.resolve()))
     events = flink.from_source(source.build(), WatermarkStrategy.no_watermarks(), "events")
     buckets = events.key_by(lambda line: json.loads(line)["id"] % BUCKETS, Types.INT())

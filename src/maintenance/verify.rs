@@ -70,7 +70,10 @@ impl Check<'_> {
         self.note_all(&damage);
         let stored = match newest {
             _ if damage.iter().any(|(version, _)| version.number == served.version()) => return Ok(()),
-            Some(newest) => newest.at(served.version()).await?,
+            // Another program may have committed, and pruned the served version, since the node last looked.
+            Some(newest) => {
+                newest.at(served.version()).await?.or((newest.version() > served.version()).then_some(newest))
+            }
             None => None,
         };
         let dataset = Arc::new(stored.ok_or_else(|| missing(&served.manifest_path()))?);

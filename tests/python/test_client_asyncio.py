@@ -26,7 +26,8 @@ def run(node):
     ("blocking", "twin"), [(pennon.Table, pennon.AsyncTable), (pennon.Database, pennon.AsyncDatabase)]
 )
 def test_every_call_has_an_awaited_twin(blocking, twin):
-    names = [name for name in dir(blocking) if not name.startswith("_")]
+    # Python has no kind of file to await.
+    names = [name for name in dir(blocking) if not name.startswith("_") and name != "open_blob"]
     assert names == [name for name in dir(twin) if not name.startswith("_")]
     for name in names:
         plain, awaited = getattr(blocking, name), getattr(twin, name)

@@ -28,6 +28,8 @@ def test_events_take_effect_once_though_the_node_dies_and_flink_restarts(node, t
     start = table.cursors().latest
 
     command = [program("FLINK_PYTHON"), ROOT / "examples/flink/job.py", tmp_path / "events.jsonl", "--timeout=3"]
+    # If a Python task fails while Flink cancels it for another's failure, PyFlink can close it twice, which is fatal.
+    command.append("--parallelism=1")
     logs = tmp_path / "logs"
     env = {
         "PYTHONPATH": str(Path(pennon.__file__).parents[1]),
@@ -40,7 +42,7 @@ def test_events_take_effect_once_though_the_node_dies_and_flink_restarts(node, t
             node.kill()
             wait_for(job, lambda: any("RUNNING to RESTARTING" in log.read_text() for log in logs.iterdir()))
             node.start()
-            assert job.wait() == 0
+            assert job.wait(240) == 0
         finally:
             job.kill()
 

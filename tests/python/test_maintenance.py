@@ -334,3 +334,13 @@ def test_a_dropped_table_leaves_only_its_fences(docs: pennon.Table, db: pennon.D
     assert db.drop_table("docs")["bytes_removed"] > 0
     assert {file.parent.name for file in files(path)} <= {"wal", "manifest"}
     assert db.create_table("docs", SCHEMA, key="id").count() == 0
+
+
+def test_verify_does_not_take_a_pruned_version_for_damage(start_node, folder):
+    table = start_node(env={"PENNON_MAINTENANCE": "off"}).db.create_table("docs", SCHEMA, key="id")
+    table.upsert(rows(range(10), "red"))
+    table.compact()
+    dataset = lance.dataset(folder / "docs.lance")
+    dataset.delete("id = 0")
+    assert dataset.cleanup_old_versions(timedelta(0)).old_versions > 0
+    assert table.verify()["problems"] == []
