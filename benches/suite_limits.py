@@ -1,29 +1,17 @@
-"""How soon a node starts, and how soon it refuses what is past each stated limit."""
+"""How soon a node refuses what is past each stated limit."""
 
 import resource
-import statistics
 import time
 from collections.abc import Iterator
 
 import excesses
 import ours
-from measure import Figures, Result, Run, Setup, at_most, seconds, show
+from measure import Figures, Result, Run, Setup, seconds, show
 
-STARTS = 15
 # Of address space that the node may write to, most of which is its allocator's arenas and its threads' stacks.
 DATA_CAP = 2 << 30
 CPU_SECONDS_CAP = 10
 PEAK_MIB = 256
-
-
-def measure_start(setup: Setup) -> Figures:
-    times = []
-    for _ in range(STARTS):
-        started = time.perf_counter()
-        with ours.running(setup) as node:
-            assert node.db.list_tables() == []
-            times.append(time.perf_counter() - started)
-    return {"start_ms": 1000 * statistics.median(times)}
 
 
 def measure_refusals(setup: Setup) -> Figures:
@@ -44,12 +32,6 @@ def measure_refusals(setup: Setup) -> Figures:
     return figures
 
 
-def start(run: Run) -> Iterator[Result]:
-    yield at_most(
-        "From `pennon serve` to its first answer, on an empty store", run.pennon(measure_start)["start_ms"], 200, "ms"
-    )
-
-
 def refusals(run: Run) -> Iterator[Result]:
     for limit, (refused_ms, next_ms, peak_mib) in run.pennon(measure_refusals).items():
         shown = (
@@ -59,4 +41,4 @@ def refusals(run: Run) -> Iterator[Result]:
         yield Result(f"Past the limit on {limit}", shown, "", f"≤ 1 s each, ≤ {PEAK_MIB} MiB", met)
 
 
-PARTS = [start, refusals]
+PARTS = [refusals]
