@@ -130,9 +130,9 @@ impl Client {
         let deadline = Instant::now() + RECOVERY;
         loop {
             let outcome = async {
-                // With maintenance off, only a job looks at what a former owner has committed and pruned since.
+                // With maintenance off, only `optimize` is sure to look at what a former owner has committed and pruned since.
                 if !self.table().await?.shards().settings().maintain {
-                    self.run(Job::Compact).await?;
+                    self.run(Job::Optimize { older_than: None, retention: None }).await?;
                 }
                 self.write(producer).await?;
                 let table = self.table().await?;
