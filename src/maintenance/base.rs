@@ -50,7 +50,14 @@ impl Base {
         self.shards.confirm_ownership().await?;
         let head = match slot.clone() {
             Some(head) => head,
-            None => Head::settle(self.shards.base().dataset().clone(), None).await?,
+            None => {
+                let served = self.shards.base().dataset().clone();
+                match Head::settle(served.clone(), None).await {
+                    // A former owner or another program may have pruned that version since the table was opened.
+                    Err(_) if !served.is_latest().await? => Head::settle(latest(&served).await?, Some(&served)).await?,
+                    settled => settled?,
+                }
+            }
         };
         let mut turn = Turn { base: self, head: MutexGuard::map(slot, |slot| slot.insert(head)) };
         if let Err(error) = turn.head.refresh().await {
