@@ -252,6 +252,7 @@ pub(super) fn table_status(name: &str, status: TableStatus) -> proto::TableStatu
         generations: shard.generations,
         generation_rows: shard.generation_rows,
         replayed_rows: shard.replayed_rows,
+        node: String::new(),
     };
     proto::TableStatus {
         table: name.to_owned(),

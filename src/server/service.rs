@@ -274,4 +274,14 @@ impl Pennon for Service {
         let (caller, request) = Caller::of(request)?;
         Ok(Response::new(status::of_node(&caller, request).await?))
     }
+
+    async fn routing(&self, _: Request<proto::TableRequest>) -> Reply<proto::RoutingInfo> {
+        Err(Status::unimplemented("this node is no part of a cluster"))
+    }
+
+    type PeerStream = Stream<proto::PeerMessage>;
+
+    async fn peer(&self, _: Request<Streaming<proto::PeerMessage>>) -> Reply<Self::PeerStream> {
+        Err(Status::unimplemented("this node is no part of a cluster"))
+    }
 }

@@ -400,6 +400,14 @@ class OptimizeRequest(_message.Message):
     table: str
     def __init__(self, table: _Optional[str] = ..., older_than_seconds: _Optional[float] = ..., retention_seconds: _Optional[float] = ...) -> None: ...
 
+class PeerMessage(_message.Message):
+    __slots__ = ["arrow", "head"]
+    ARROW_FIELD_NUMBER: _ClassVar[int]
+    HEAD_FIELD_NUMBER: _ClassVar[int]
+    arrow: _containers.RepeatedScalarFieldContainer[bytes]
+    head: bytes
+    def __init__(self, head: _Optional[bytes] = ..., arrow: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
 class Placement(_message.Message):
     __slots__ = ["location", "properties", "storage_options"]
     class PropertiesEntry(_message.Message):
@@ -508,6 +516,16 @@ class Round(_message.Message):
     number: int
     def __init__(self, name: _Optional[str] = ..., number: _Optional[int] = ...) -> None: ...
 
+class RoutingInfo(_message.Message):
+    __slots__ = ["nodes", "owners", "shard_by"]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    OWNERS_FIELD_NUMBER: _ClassVar[int]
+    SHARD_BY_FIELD_NUMBER: _ClassVar[int]
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    owners: _containers.RepeatedScalarFieldContainer[str]
+    shard_by: str
+    def __init__(self, owners: _Optional[_Iterable[str]] = ..., shard_by: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class RowChunk(_message.Message):
     __slots__ = ["arrow", "steps"]
     ARROW_FIELD_NUMBER: _ClassVar[int]
@@ -555,13 +573,14 @@ class SearchRequest(_message.Message):
     def __init__(self, table: _Optional[str] = ..., vector: _Optional[_Union[VectorQuery, _Mapping]] = ..., text: _Optional[_Union[TextQuery, _Mapping]] = ..., filter: _Optional[_Union[Filter, _Mapping]] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ..., limit: _Optional[int] = ..., offset: _Optional[int] = ..., explain: bool = ..., at: _Optional[_Union[At, _Mapping]] = ...) -> None: ...
 
 class ShardStatus(_message.Message):
-    __slots__ = ["epoch", "generation_rows", "generations", "id", "memtable_bytes", "memtable_rows", "replayed_rows", "unlinked_rows", "wal_position"]
+    __slots__ = ["epoch", "generation_rows", "generations", "id", "memtable_bytes", "memtable_rows", "node", "replayed_rows", "unlinked_rows", "wal_position"]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     GENERATIONS_FIELD_NUMBER: _ClassVar[int]
     GENERATION_ROWS_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     MEMTABLE_BYTES_FIELD_NUMBER: _ClassVar[int]
     MEMTABLE_ROWS_FIELD_NUMBER: _ClassVar[int]
+    NODE_FIELD_NUMBER: _ClassVar[int]
     REPLAYED_ROWS_FIELD_NUMBER: _ClassVar[int]
     UNLINKED_ROWS_FIELD_NUMBER: _ClassVar[int]
     WAL_POSITION_FIELD_NUMBER: _ClassVar[int]
@@ -571,10 +590,11 @@ class ShardStatus(_message.Message):
     id: str
     memtable_bytes: int
     memtable_rows: int
+    node: str
     replayed_rows: int
     unlinked_rows: int
     wal_position: int
-    def __init__(self, id: _Optional[str] = ..., epoch: _Optional[int] = ..., wal_position: _Optional[int] = ..., memtable_rows: _Optional[int] = ..., memtable_bytes: _Optional[int] = ..., unlinked_rows: _Optional[int] = ..., generations: _Optional[int] = ..., generation_rows: _Optional[int] = ..., replayed_rows: _Optional[int] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., epoch: _Optional[int] = ..., wal_position: _Optional[int] = ..., memtable_rows: _Optional[int] = ..., memtable_bytes: _Optional[int] = ..., unlinked_rows: _Optional[int] = ..., generations: _Optional[int] = ..., generation_rows: _Optional[int] = ..., replayed_rows: _Optional[int] = ..., node: _Optional[str] = ...) -> None: ...
 
 class StatusRequest(_message.Message):
     __slots__ = ["disk", "table"]
@@ -842,7 +862,7 @@ class WriteAck(_message.Message):
     def __init__(self, number: _Optional[int] = ..., rows: _Optional[int] = ..., applied: _Optional[int] = ..., skipped: _Optional[int] = ..., duplicates: _Optional[int] = ..., deleted: _Optional[int] = ..., keys: _Optional[bytes] = ...) -> None: ...
 
 class WriteRequest(_message.Message):
-    __slots__ = ["anonymous", "delete", "delete_where", "if_absent", "more", "number", "part", "patch", "producer", "replace", "return_keys", "round", "skip_unchanged", "table", "upsert"]
+    __slots__ = ["anonymous", "delete", "delete_where", "if_absent", "more", "number", "part", "patch", "producer", "replace", "return_keys", "round", "shard_count", "shards", "skip_unchanged", "table", "upsert"]
     ANONYMOUS_FIELD_NUMBER: _ClassVar[int]
     DELETE_FIELD_NUMBER: _ClassVar[int]
     DELETE_WHERE_FIELD_NUMBER: _ClassVar[int]
@@ -855,6 +875,8 @@ class WriteRequest(_message.Message):
     REPLACE_FIELD_NUMBER: _ClassVar[int]
     RETURN_KEYS_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
+    SHARD_COUNT_FIELD_NUMBER: _ClassVar[int]
     SKIP_UNCHANGED_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     UPSERT_FIELD_NUMBER: _ClassVar[int]
@@ -870,10 +892,12 @@ class WriteRequest(_message.Message):
     replace: Filter
     return_keys: bool
     round: Round
+    shard_count: int
+    shards: _containers.RepeatedScalarFieldContainer[int]
     skip_unchanged: str
     table: str
     upsert: bytes
-    def __init__(self, table: _Optional[str] = ..., producer: _Optional[str] = ..., number: _Optional[int] = ..., part: _Optional[int] = ..., more: bool = ..., anonymous: bool = ..., round: _Optional[_Union[Round, _Mapping]] = ..., upsert: _Optional[bytes] = ..., delete: _Optional[bytes] = ..., patch: _Optional[bytes] = ..., delete_where: _Optional[_Union[Filter, _Mapping]] = ..., if_absent: bool = ..., skip_unchanged: _Optional[str] = ..., replace: _Optional[_Union[Filter, _Mapping]] = ..., return_keys: bool = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., producer: _Optional[str] = ..., number: _Optional[int] = ..., part: _Optional[int] = ..., more: bool = ..., anonymous: bool = ..., round: _Optional[_Union[Round, _Mapping]] = ..., upsert: _Optional[bytes] = ..., delete: _Optional[bytes] = ..., patch: _Optional[bytes] = ..., delete_where: _Optional[_Union[Filter, _Mapping]] = ..., if_absent: bool = ..., skip_unchanged: _Optional[str] = ..., replace: _Optional[_Union[Filter, _Mapping]] = ..., return_keys: bool = ..., shards: _Optional[_Iterable[int]] = ..., shard_count: _Optional[int] = ...) -> None: ...
 
 class Mode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []
