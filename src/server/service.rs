@@ -40,6 +40,10 @@ impl Pennon for Service {
         Ok(Response::new(catalog::create(caller, request).await?))
     }
 
+    async fn identify(&self, _: Request<proto::IdentifyRequest>) -> Reply<proto::NodeIdentity> {
+        Err(Status::unimplemented("this node is no part of a cluster"))
+    }
+
     async fn register_table(&self, request: Request<proto::RegisterTableRequest>) -> Reply<proto::TableInfo> {
         let (caller, request) = Caller::of(request)?;
         Ok(Response::new(catalog::register(caller, request).await?))

@@ -294,6 +294,10 @@ class HistoryRequest(_message.Message):
     table: str
     def __init__(self, table: _Optional[str] = ...) -> None: ...
 
+class IdentifyRequest(_message.Message):
+    __slots__ = []
+    def __init__(self) -> None: ...
+
 class Index(_message.Message):
     __slots__ = ["btree", "column", "text", "vector"]
     BTREE_FIELD_NUMBER: _ClassVar[int]
@@ -370,6 +374,12 @@ class NamespaceRequest(_message.Message):
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     def __init__(self, namespace: _Optional[str] = ...) -> None: ...
+
+class NodeIdentity(_message.Message):
+    __slots__ = ["id"]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
 
 class OpenTableRequest(_message.Message):
     __slots__ = ["key", "repeated_keys", "sequence", "shards", "table"]
@@ -517,14 +527,16 @@ class Round(_message.Message):
     def __init__(self, name: _Optional[str] = ..., number: _Optional[int] = ...) -> None: ...
 
 class RoutingInfo(_message.Message):
-    __slots__ = ["nodes", "owners", "shard_by"]
+    __slots__ = ["ids", "nodes", "owners", "shard_by"]
+    IDS_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
     OWNERS_FIELD_NUMBER: _ClassVar[int]
     SHARD_BY_FIELD_NUMBER: _ClassVar[int]
+    ids: _containers.RepeatedScalarFieldContainer[str]
     nodes: _containers.RepeatedScalarFieldContainer[str]
     owners: _containers.RepeatedScalarFieldContainer[str]
     shard_by: str
-    def __init__(self, owners: _Optional[_Iterable[str]] = ..., shard_by: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, owners: _Optional[_Iterable[str]] = ..., shard_by: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ..., ids: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class RowChunk(_message.Message):
     __slots__ = ["arrow", "steps"]
