@@ -23,6 +23,7 @@ pub use self::size::{Size, size};
 use crate::error::{Error, Result};
 
 const CONTINUATION: [u8; 4] = [0xFF; 4];
+const FILE_MARK: &[u8] = b"ARROW1";
 /// Four bytes can stand for a block of 128 KiB.
 const ZSTD_BEST_RATIO: usize = 32 << 10;
 
@@ -49,8 +50,16 @@ pub fn read(bytes: Bytes, limits: Limits) -> Result<Stream> {
     Ok(Stream { schema, batches, trailer: reader.rest })
 }
 
+/// Arrow's file format is a stream between a padded mark and a footer, which only repeats where the batches lie.
+pub fn read_file(bytes: Bytes, limits: Limits) -> Result<Stream> {
+    let inner = bytes.strip_prefix(FILE_MARK).and_then(|rest| rest.strip_suffix(FILE_MARK));
+    let inner = inner.ok_or_else(|| malformed("it does not start and end as a file in Arrow's format does"))?;
+    let padding = inner.iter().take_while(|&&byte| byte == 0).count();
+    read(bytes.slice_ref(&inner[padding..]), limits)
+}
+
 fn check_framing(start: &[u8]) -> Result<()> {
-    if start.starts_with(b"ARROW1") { Err(malformed("it is in Arrow's file format")) } else { Ok(()) }
+    if start.starts_with(FILE_MARK) { Err(malformed("it is in Arrow's file format")) } else { Ok(()) }
 }
 
 fn malformed(reason: impl std::fmt::Display) -> Error {

@@ -1,11 +1,11 @@
 //! Deletion files, read and written as the rows that they leave.
 
-use std::io::Cursor;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use arrow::array::AsArray;
 use arrow::datatypes::UInt32Type;
+use bytes::Bytes;
 use lance_table::format::{DeletionFile, DeletionFileType, Fragment};
 use lance_table::io::deletion::deletion_file_path;
 use object_store::path::Path;
@@ -15,6 +15,7 @@ use super::{Dataset, layout, physical_rows};
 use crate::budget::Cached;
 use crate::error::{Error, Result};
 use crate::format::file::{FileReader, data_path};
+use crate::format::ipc;
 use crate::index::Bits;
 use crate::store::Store;
 
@@ -108,17 +109,18 @@ pub async fn write_deletions(
 
 async fn read(store: &Store, path: &Path, file: &DeletionFile, rows: u32) -> Result<Bits> {
     let bytes = store.get(path).await?.ok_or_else(|| Error::damaged(path, "it is missing"))?;
-    decode(&bytes, file, rows).map_err(|reason| Error::damaged(path, reason))
+    decode(bytes, file, rows).map_err(|reason| Error::damaged(path, reason))
 }
 
-fn decode(bytes: &[u8], file: &DeletionFile, rows: u32) -> anyhow::Result<Bits> {
-    ensure!(!layout::is_our_deletion(file.id) || layout::deletion_id(bytes) == file.id, "its checksum does not match");
+fn decode(bytes: Bytes, file: &DeletionFile, rows: u32) -> anyhow::Result<Bits> {
+    ensure!(!layout::is_our_deletion(file.id) || layout::deletion_id(&bytes) == file.id, "its checksum does not match");
     let mut bits = Bits::full(rows);
     match file.file_type {
-        DeletionFileType::Bitmap => RoaringBitmap::deserialize_from(bytes)?.iter().for_each(|row| bits.remove(row)),
+        DeletionFileType::Bitmap => RoaringBitmap::deserialize_from(&*bytes)?.iter().for_each(|row| bits.remove(row)),
         DeletionFileType::Array => {
-            for batch in arrow::ipc::reader::FileReader::try_new(Cursor::new(bytes), None)? {
-                let batch = batch?;
+            // A compressed offset takes four bytes and a bit once it is unpacked.
+            let limits = ipc::Limits { bytes: bytes.len() + 8 * rows as usize, rows: rows as usize };
+            for batch in ipc::read_file(bytes, limits)?.batches {
                 let offsets = batch.columns().first().and_then(|column| column.as_primitive_opt::<UInt32Type>());
                 offsets.context("it holds no row offsets")?.values().iter().for_each(|&row| bits.remove(row));
             }
