@@ -5,6 +5,7 @@
 //! the next version tells an owner whether it has a successor.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arc_swap::ArcSwap;
 use tokio::sync::Mutex;
@@ -21,11 +22,18 @@ pub(super) struct Manifests {
     writer: Writer,
     current: ArcSwap<ShardManifest>,
     committing: Mutex<()>,
+    is_given_up: AtomicBool,
 }
 
 impl Manifests {
     pub fn new(store: Store, paths: ShardPaths, writer: Writer, claim: ShardManifest) -> Self {
-        Self { store, paths, writer, current: ArcSwap::from_pointee(claim), committing: Mutex::new(()) }
+        let (committing, is_given_up) = Default::default();
+        Self { store, paths, writer, current: ArcSwap::from_pointee(claim), committing, is_given_up }
+    }
+
+    /// From now on a successor may be this very node, so calls that meet one are told to try again.
+    pub fn give_up(&self) {
+        self.is_given_up.store(true, Ordering::SeqCst);
     }
 
     pub fn writer(&self) -> Writer {
@@ -62,6 +70,9 @@ impl Manifests {
 
     fn advance(&self, next: ShardManifest) -> Result<()> {
         if next.epoch() > self.writer.epoch {
+            if self.is_given_up.load(Ordering::SeqCst) {
+                return Err(Error::Unavailable("the table is closed".into()));
+            }
             return Err(Error::Fenced { shard: self.paths.id, ours: self.writer.epoch, theirs: next.epoch() });
         }
         let next = Arc::new(next);

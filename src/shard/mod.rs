@@ -205,6 +205,12 @@ impl Shard {
 
     /// Finishes the writes in the queue, stops serving, and lets the next owner start without waiting.
     pub async fn close(&self) -> Result<()> {
+        let released = self.release().await;
+        self.state.manifests.give_up();
+        released
+    }
+
+    async fn release(&self) -> Result<()> {
         self.ask(Request::Drain).await?;
         self.state.fail(Error::Unavailable("the table is closed".into()));
         if self.state.lease.predecessors_are_gone() {
