@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pennon::error::Error;
+use pennon::format::dataset::Edit;
+use pennon::schema::{Alteration, IndexKind};
 use pennon::table::{Definition, FeedRequest, Job, Table};
 
 use crate::kit::*;
@@ -30,6 +32,22 @@ async fn a_shard_that_breaks_down_is_claimed_and_replayed_afresh() {
     let docs = docs.node.open().await.unwrap();
     docs.upsert(&[row(2, "red")]).await;
     assert_eq!((docs.status().epoch, docs.scan(None).await), (2, rows(1..=2, "red")));
+}
+
+#[tokio::test]
+async fn a_call_that_outlasts_its_table_is_not_told_that_another_node_has_taken_it() {
+    let docs = World::new().create().await;
+    docs.node.catalog.clone().open_all(Vec::new()).await;
+    let stall = docs.node.faults.once(Op::Get, SHARD_MANIFEST, Fault::Stall);
+    let heal = async {
+        stall.met().await;
+        break_down(&docs).await;
+        eventually("a new table", async || !Arc::ptr_eq(&table_now(&docs.node).await, &docs.table)).await;
+        stall.lift();
+    };
+    let (slow, ()) = tokio::join!(docs.table.shards().check_for_successors(), heal);
+    assert!(matches!(slow, Err(Error::Unavailable(_))), "{slow:?}");
+    assert!(matches!(docs.try_get(&[1]).await, Err(Error::Unavailable(_) | Error::Internal(_))));
 }
 
 #[tokio::test]
@@ -131,4 +149,30 @@ async fn what_a_successor_cleans_up_during_a_check_is_not_damage() {
     world.open().await.optimize().await;
     stall.lift();
     assert!(matches!(check.finish().await, Err(Error::Fenced { .. })));
+}
+
+#[tokio::test]
+async fn an_index_that_is_still_to_be_built_is_no_problem() {
+    let world = World::new();
+    let docs = with_deletion_files(&world).await;
+    docs.run(Job::Compact).await;
+    let full = docs.node.faults.always(Op::Put, "docs.lance/_indices/", Fault::Fail);
+    let name = Some("by_price".into());
+    let anew = Alteration::CreateIndex { column: "price".into(), kind: IndexKind::BTree, name, replace: true };
+    docs.node.catalog.alter("docs", vec![anew]).finish().await.unwrap_err();
+    assert!(full.is_in_force());
+
+    let docs = world.crash(docs).await;
+    let building = || Vec::from_iter(docs.table.shards().base().dataset().settings().unwrap().building.clone());
+    assert_eq!(building(), ["by_price"]);
+    assert_eq!(docs.run(Job::Verify).await.problems, [""; 0]);
+    docs.run(Job::Compact).await;
+    assert_eq!(building(), [""; 0]);
+
+    // Once it is built, rows that it lacks are a problem again.
+    let base = docs.table.shards().base().dataset().clone();
+    let lost = base.listed_indexes().iter().filter(|index| index.name == "by_price").map(|index| index.uuid);
+    base.commit(&Edit { removed_indexes: lost.collect(), ..Edit::default() }).await.unwrap().unwrap();
+    let problems = world.crash(docs).await.run(Job::Verify).await.problems;
+    assert_eq!(problems, ["index by_price lacks 3 rows of docs.lance; compact adds them"]);
 }

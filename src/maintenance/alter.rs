@@ -207,7 +207,9 @@ impl Altering<'_> {
         // An index that had no segment when the change was planned may have got its first since.
         let goes = |name: &String| if was_there(name) { !stays(name) } else { !is_kept_up(name) };
         let gone = dataset.listed_indexes().iter().filter(|index| !is_system_index(index) && goes(&index.name));
+        let begun = schema.indexes().iter().map(|spec| &spec.name).filter(|name| goes(name));
         let settings = Settings {
+            building: head.settings().building.iter().chain(begun).cloned().collect(),
             key: key_names(schema),
             columns: Column::all(schema.lance()),
             indexes: schema.indexes().to_vec(),

@@ -60,6 +60,7 @@ fn restoration(head: &Head, past: &Dataset, schema: &TableSchema) -> Edit {
         indexes: schema.indexes().to_vec(),
         // If another program committed that version, the next head looks for the keys that it repeats.
         unique_below: past.settings().map_or(0, |settings| settings.unique_below),
+        building: past.settings().map(|settings| settings.building.clone()).unwrap_or_default(),
         ..head.settings().clone()
     };
     let is_usable = |index: &&IndexMetadata| {

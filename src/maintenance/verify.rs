@@ -92,7 +92,7 @@ impl Check<'_> {
         Ok(())
     }
 
-    /// Each fragment that has rows must be in exactly one segment of each index.
+    /// Each fragment that has rows must be in exactly one segment of each index, once that is built.
     fn coverage(&self, segment: &StoredSegment, schema: &TableSchema) {
         let stored = segment.dataset().indexes();
         let kept_up = schema.indexes().iter().map(|spec| &spec.name);
@@ -101,7 +101,7 @@ impl Check<'_> {
             let covering = |id| stored.iter().filter(|index| index.metadata.name == *name && index.covers(id)).count();
             let lacking = segment.rows().in_fragments(|id| covering(id) == 0).count();
             let repeated = segment.rows().in_fragments(|id| covering(id) > 1).count();
-            if lacking > 0 {
+            if lacking > 0 && segment.dataset().settings().is_none_or(|settings| !settings.building.contains(name)) {
                 self.problem(format!("index {name} lacks {lacking} rows of {}; compact adds them", segment.name()));
             }
             if repeated > 0 {

@@ -86,6 +86,10 @@ impl Dataset {
         mem_wal.credit(&complete, |name| names.contains(name) && !lost_rows(name));
         let mem_wal = mem_wal.entry(manifest.version);
 
+        let refilled = indexes.iter().filter(|index| index.fields.iter().any(|field| edit.filled.contains(field)));
+        settings.building.extend(refilled.map(|index| index.name.clone()));
+        let exists = |name: &String| names.contains(name) || settings.indexes.iter().any(|spec| spec.name == *name);
+        settings.building.retain(|name| exists(name) && !is_complete(&name.as_str()));
         settings.built = names;
         settings.streams.follow(self, edit)?;
         manifest.config.insert(CONFIG_KEY.into(), settings.to_json());

@@ -80,6 +80,9 @@ pub struct Settings {
     pub indexes: Vec<IndexSpec>,
     /// The indexes that had segments at Pennon's last commit. One that has none now was dropped by another program.
     pub built: BTreeSet<String>,
+    /// The indexes that Pennon has declared, or whose values it has changed, and that do not cover every row yet.
+    #[serde(default)]
+    pub building: BTreeSet<String>,
     /// How long old versions are kept. `None` is for ever.
     pub retention: Option<Duration>,
     /// Fragments with lower ids repeat no key.
@@ -103,6 +106,7 @@ impl Settings {
             dir_id: String::new(),
             indexes: schema.indexes().to_vec(),
             built: BTreeSet::new(),
+            building: BTreeSet::new(),
             retention: Some(DEFAULT_RETENTION),
             unique_below: 0,
             swept_at: 0,
