@@ -108,7 +108,9 @@ impl Client {
     pub async fn alter(&mut self) -> Result<()> {
         let alteration = match self.table().await?.schema().column(SPARE) {
             _ if self.random.random_bool(0.3) => {
-                Alteration::CreateIndex { column: "price".into(), kind: IndexKind::BTree, name: None, replace: true }
+                // An index is only built anew under another name.
+                let name = Some(format!("price_{}", self.random.random::<u8>()));
+                Alteration::CreateIndex { column: "price".into(), kind: IndexKind::BTree, name, replace: true }
             }
             Ok(_) => Alteration::Drop(SPARE.into()),
             Err(_) => Alteration::Add(Field::new(SPARE, DataType::Int64, true)),
@@ -130,10 +132,6 @@ impl Client {
         let deadline = Instant::now() + RECOVERY;
         loop {
             let outcome = async {
-                // With maintenance off, only `optimize` is sure to look at what a former owner has committed and pruned since.
-                if !self.table().await?.shards().settings().maintain {
-                    self.run(Job::Optimize { older_than: None, retention: None }).await?;
-                }
                 self.write(producer).await?;
                 let table = self.table().await?;
                 let status = table.status().await;

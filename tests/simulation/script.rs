@@ -32,8 +32,7 @@ struct Script {
 }
 
 pub fn run(seed: u64, is_printed: bool) -> Record {
-    let producers = ["named", "other", ANONYMOUS].map(String::from);
-    let mut script = Script { world: World::new(seed, is_printed), producers, calls: Vec::new(), stopping: Vec::new() };
+    let mut script = Script::new(seed, is_printed);
     script.create();
     script.storm();
     let owner = script.calm();
@@ -47,6 +46,11 @@ pub fn run(seed: u64, is_printed: bool) -> Record {
 }
 
 impl Script {
+    fn new(seed: u64, is_printed: bool) -> Self {
+        let producers = ["named", "other", ANONYMOUS].map(String::from);
+        Self { world: World::new(seed, is_printed), producers, calls: Vec::new(), stopping: Vec::new() }
+    }
+
     fn create(&mut self) {
         let (node, definition) = (self.start(), self.world.plan.definition.clone());
         let create = |client: Client| async move {
@@ -131,18 +135,22 @@ impl Script {
         match plan.troubles.choose(random).copied() {
             None => {}
             Some(Trouble::Rival) => _ = self.start(),
-            Some(Trouble::Stop) => {
-                self.stopping.push((id, node.process.spawn(|catalog| async move { catalog.close().await })));
-                self.world.wake(id);
-            }
+            Some(Trouble::Stop) => self.stop(id),
             Some(trouble) if random.random_bool(0.8) => node.doom = Some(Doom::new(random, trouble)),
             Some(trouble) => self.world.befall(id, trouble),
         }
     }
 
+    fn stop(&mut self, id: NodeId) {
+        self.stopping.push((id, self.world.nodes[&id].process.spawn(|catalog| async move { catalog.close().await })));
+        self.world.wake(id);
+    }
+
     /// Ends the nodes that have stopped, and checks the calls that have ended.
     fn tidy(&mut self) {
-        for (node, _) in self.stopping.extract_if(.., |(_, closing)| closing.is_finished()) {
+        // A node that was told twice may have an earlier stop under way, which ends with it.
+        while let Some(at) = self.stopping.iter().position(|(_, closing)| closing.is_finished()) {
+            let (node, _) = self.stopping.remove(at);
             self.world.befall(node, Trouble::Stop);
         }
         let ended: Vec<_> = self.calls.extract_if(.., |(_, call)| call.is_finished()).collect();
@@ -266,4 +274,19 @@ fn read_base_table(disk: &Disk) -> Vec<Row> {
     let location = folder.path().join(format!("{TABLE}.lance")).display().to_string();
     let read = async { read_with_stock_lance(&lance::Dataset::open(&location).await.unwrap()).await };
     tokio::runtime::Runtime::new().unwrap().block_on(read)
+}
+
+#[test]
+fn a_node_that_is_stopped_twice_leaves_no_call_to_wait_for() {
+    super::alone(|| {
+        let mut script = Script::new(0, false);
+        script.create();
+        script.world.pass(Duration::from_secs(2));
+        // The first stop is still trying to release the shards when the second ends.
+        script.world.refusing = (Duration::MAX, Trouble::Outage);
+        script.stop(0);
+        script.stop(0);
+        script.tidy();
+        assert!(script.stopping.is_empty() && script.world.nodes.is_empty());
+    });
 }
