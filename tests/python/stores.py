@@ -15,6 +15,9 @@ from pathlib import Path
 
 from harness import Store, program
 
+# Of the shared access signatures.
+EXPIRY, VERSION = "2999-01-01T00:00:00Z", "2019-12-12"
+
 
 class Azurite:
     """Microsoft's emulator of Azure Blob Storage on loopback, with one container."""
@@ -31,21 +34,28 @@ class Azurite:
         )
         listening = (re.search(r"listens on (\S+)", line) for line in self._process.stdout)
         self.endpoint = f"{next(filter(None, listening))[1]}/pennon"
-        create = urllib.request.Request(f"{self.endpoint}/tables?restype=container&{self.sas()}", method="PUT")
+        create = urllib.request.Request(f"{self.endpoint}/tables?restype=container&{self._account_sas()}", method="PUT")
         urllib.request.build_opener(urllib.request.ProxyHandler({})).open(create).close()
 
-    def sas(self) -> str:
-        """A shared access signature for the whole account."""
-        fields = {"sp": "rwdlac", "ss": "b", "srt": "sco", "st": "", "se": "2999-01-01T00:00:00Z", "sip": "", "spr": ""}
-        fields["sv"] = "2019-12-12"
-        signed = "\n".join(["pennon", *fields.values(), ""])
-        fields["sig"] = base64.b64encode(hmac.digest(base64.b64decode(self.key), signed.encode(), "sha256")).decode()
-        return urllib.parse.urlencode({name: value for name, value in fields.items() if value})
+    def _signed(self, fields: dict[str, str], lines: list[str]) -> str:
+        signature = hmac.digest(base64.b64decode(self.key), "\n".join(lines).encode(), "sha256")
+        return urllib.parse.urlencode(fields | {"se": EXPIRY, "sv": VERSION, "sig": base64.b64encode(signature)})
 
-    def new_store(self) -> Store:
-        env = {"AZURE_STORAGE_ACCOUNT_NAME": "pennon", "AZURE_STORAGE_ACCOUNT_KEY": self.key}
-        env |= {"AZURE_STORAGE_ENDPOINT": self.endpoint, "AZURE_ALLOW_HTTP": "true"}
-        return Store(f"az://tables/{uuid.uuid4().hex}", env)
+    def _account_sas(self) -> str:
+        """Only good for creating the container: Azurite fails on a batch of deletes under an account's signature."""
+        lines = ["pennon", "cw", "b", "c", "", EXPIRY, "", "", VERSION, ""]
+        return self._signed({"sp": "cw", "ss": "b", "srt": "c"}, lines)
+
+    def _container_sas(self) -> str:
+        lines = ["racwdl", "", EXPIRY, "/blob/pennon/tables", "", "", "", VERSION, "c", *[""] * 6]
+        return self._signed({"sp": "racwdl", "sr": "c"}, lines)
+
+    def new_store(self, with_sas: bool = False) -> Store:
+        env = (
+            {"AZURE_STORAGE_SAS_TOKEN": self._container_sas()} if with_sas else {"AZURE_STORAGE_ACCOUNT_KEY": self.key}
+        )
+        env |= {"AZURE_STORAGE_ACCOUNT_NAME": "pennon", "AZURE_STORAGE_ENDPOINT": self.endpoint}
+        return Store(f"az://tables/{uuid.uuid4().hex}", env | {"AZURE_ALLOW_HTTP": "true"})
 
     def stop(self) -> None:
         self._process.kill()

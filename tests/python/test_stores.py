@@ -82,6 +82,10 @@ def test_a_table_goes_through_every_stage_and_stock_lance_reads_it(start_node, s
     assert node.db.list_tables() == []
 
 
+def test_a_containers_shared_access_signature_serves_every_stage(start_node, azurite):
+    test_a_table_goes_through_every_stage_and_stock_lance_reads_it(start_node, azurite.new_store(with_sas=True))
+
+
 def test_a_second_node_fences_the_first(start_node, store):
     old = documents.create(start_node(store=store).db)
     old.upsert(rows([1]))
