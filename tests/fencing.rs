@@ -146,27 +146,6 @@ async fn rows_that_an_interrupted_drop_left_in_the_log_do_not_come_back() {
 }
 
 #[tokio::test]
-async fn a_drop_that_stalls_among_the_data_files_spares_the_next_table_of_that_name() {
-    let world = World::new();
-    let old = world.create().await;
-    old.upsert(&[row(1, "old")]).await;
-    old.run(Job::Compact).await;
-    let stall = old.node.faults.once(Op::Delete, "docs.lance/data/", Fault::Stall);
-    let create = async {
-        stall.met().await;
-        let new = world.create().await;
-        new.upsert(&[row(2, "new")]).await;
-        new.run(Job::Compact).await;
-        stall.lift();
-        new
-    };
-    let (dropped, new) = tokio::join!(old.node.catalog.drop_table("docs", false), create);
-    assert!(matches!(dropped, Err(Error::AlreadyExists(_))));
-    new.upsert(&[row(3, "new")]).await;
-    assert_eq!(world.crash(new).await.scan(None).await, rows([2, 3], "new"));
-}
-
-#[tokio::test]
 async fn one_key_has_one_shard() {
     let world = World::new();
     let by = |column: &str| Definition { shards: 4, shard_by: Some(column.into()), ..definition() };

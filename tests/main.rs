@@ -7,6 +7,10 @@ mod client;
 
 mod changes;
 
+mod damage;
+
+mod drops;
+
 mod durability;
 
 mod fencing;

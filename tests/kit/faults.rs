@@ -1,6 +1,7 @@
 //! One node's connection to a store, which fails, lies and stalls on request.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -45,9 +46,12 @@ pub enum Fault {
 
 #[derive(Debug)]
 struct Pattern {
-    op: Op,
+    /// Any, if none.
+    op: Option<Op>,
     part: String,
     fault: Fault,
+    /// How many requests to let pass first.
+    skipped: usize,
     left: usize,
     rule: Rule,
 }
@@ -94,16 +98,21 @@ impl Faults {
 
     /// Applies to every request whose path contains `part`, until the rule is lifted.
     pub fn always(&self, op: Op, part: &str, fault: Fault) -> Rule {
-        self.times(usize::MAX, op, part, fault)
+        self.add(0..usize::MAX, Some(op), part, fault)
     }
 
     pub fn once(&self, op: Op, part: &str, fault: Fault) -> Rule {
-        self.times(1, op, part, fault)
+        self.add(0..1, Some(op), part, fault)
     }
 
-    fn times(&self, left: usize, op: Op, part: &str, fault: Fault) -> Rule {
-        let rule = Rule::default();
-        self.patterns.lock().push(Pattern { op, part: part.into(), fault, left, rule: rule.clone() });
+    /// Stalls the one request, of any kind, that follows so many others.
+    pub fn stall_after(&self, requests: usize) -> Rule {
+        self.add(requests..requests + 1, None, "", Fault::Stall)
+    }
+
+    fn add(&self, requests: Range<usize>, op: Option<Op>, part: &str, fault: Fault) -> Rule {
+        let (rule, skipped, left) = (Rule::default(), requests.start, requests.len());
+        self.patterns.lock().push(Pattern { op, part: part.into(), fault, skipped, left, rule: rule.clone() });
         rule
     }
 
@@ -114,14 +123,18 @@ impl Faults {
 
     async fn request<T>(&self, op: Op, path: &Path, request: impl Future<Output = Result<T>>) -> Result<T> {
         let applies = |pattern: &&mut Pattern| {
-            pattern.op == op
+            pattern.op.is_none_or(|only| only == op)
                 && pattern.left > 0
                 && !pattern.rule.lifted.is_cancelled()
                 && path.as_ref().contains(&pattern.part)
         };
-        let found = self.patterns.lock().iter_mut().find(applies).map(|pattern| {
+        let found = self.patterns.lock().iter_mut().find(applies).and_then(|pattern| {
+            if let Some(skipped) = pattern.skipped.checked_sub(1) {
+                pattern.skipped = skipped;
+                return None;
+            }
             pattern.left -= 1;
-            (pattern.fault, pattern.rule.clone())
+            Some((pattern.fault, pattern.rule.clone()))
         });
         let Some((fault, rule)) = found else { return self.carry_out(request).await };
         let failure = || Error::Generic { store: "faults", source: format!("{fault:?} of {op:?} {path}").into() };

@@ -332,7 +332,7 @@ def test_cleanup_removes_the_puts_that_a_crash_cut_short(docs: pennon.Table, pat
 
 def test_a_dropped_table_leaves_only_its_fences(docs: pennon.Table, db: pennon.Database, path: Path) -> None:
     assert db.drop_table("docs")["bytes_removed"] > 0
-    assert {file.parent.name for file in files(path)} <= {"wal", "manifest"}
+    assert {file.parent.name for file in files(path) if file.stem != "purged"} <= {"wal", "manifest"}
     assert db.create_table("docs", SCHEMA, key="id").count() == 0
 
 

@@ -1,4 +1,4 @@
-//! The first version of a dataset, and the end of a table.
+//! The first version of a dataset.
 
 use std::sync::Arc;
 
@@ -11,30 +11,33 @@ use object_store::path::Path;
 
 use super::settings::CONFIG_KEY;
 use super::support::allow_managed_blobs;
-use super::{Dataset, MAX_SHARDS, ManifestFile, MemWal, Settings, State, Streams, layout};
+use super::{Dataset, MAX_SHARDS, ManifestFile, MemWal, Settings, State, Streams, purge};
 use crate::error::{Error, Result};
 use crate::format::file::FileVersion;
 use crate::schema::{FieldId, TableSchema};
 use crate::store::{Created, Store};
 
 impl Dataset {
-    /// Commits version 1 of an empty table, with its MemWAL index, sharding spec and Pennon's settings.
+    /// Commits the first version of an empty table, with its MemWAL index, sharding spec and Pennon's settings.
     pub async fn create(
         store: &Store,
         root: &Path,
         schema: &TableSchema,
         shards: u32,
         shard_by: Option<FieldId>,
-        streams: Streams,
+        mut streams: Streams,
     ) -> Result<Self> {
         Self::check_shards(schema, shards)?;
         Self::make_way(store, root).await?;
         let mut manifest = first_manifest(schema.lance().as_ref().clone(), Vec::new(), stable_file_version());
+        let version = purge::last_version(store, root).await? + 1;
+        manifest.version = version;
+        streams.feed.iter_mut().for_each(|feed| feed.seen = version);
         let settings = Settings { shard_by, streams, ..Settings::new(schema, shards) };
         manifest.config.insert(CONFIG_KEY.into(), settings.to_json());
         let mut mem_wal = MemWal::new();
         mem_wal.route(shard_by, shards);
-        Self::commit_first(store, root, manifest, vec![mem_wal.entry(1)]).await
+        Self::commit_first(store, root, manifest, vec![mem_wal.entry(version)]).await
     }
 
     /// Fails if a table is at `root`, unless it is one whose purge was cut short, which this finishes.
@@ -95,39 +98,6 @@ impl Dataset {
     pub(super) async fn publish(self) -> Result<Option<Self>> {
         let created = self.store.create(&self.manifest_path(), self.file.bytes.clone()).await?;
         Ok((created == Created::Ours).then_some(self))
-    }
-
-    /// Deletes the table's files, apart from its shards, and returns their size. This version goes
-    /// last, so that after a crash it still says that the table is being purged.
-    pub async fn purge(&self) -> Result<u64> {
-        const KINDS: [&str; 5] = [layout::BLOBS, layout::DATA, layout::DELETIONS, layout::INDEXES, layout::KEY_INDEXES];
-        let (manifest, mut files, mut rest, mut last) = (self.manifest_path(), Vec::new(), Vec::new(), Vec::new());
-        for object in self.store.list(&self.root).await? {
-            let folder = object.location.prefix_match(&self.root).and_then(|mut parts| parts.next());
-            let Some(folder) = folder.map(|folder| folder.as_ref().to_owned()) else { continue };
-            if object.location == manifest {
-                last.push(object);
-            } else if KINDS.contains(&folder.as_str()) {
-                files.push(object);
-            } else if !folder.ends_with(layout::MEM_WAL_SUFFIX) {
-                rest.push(object);
-            }
-        }
-        // If another purge has finished, the listing may be that of a new table.
-        if !self.is_latest().await? {
-            return Ok(0);
-        }
-        // These take longest, and no new table has their names. It would have those of the rest.
-        let mut bytes = self.store.delete(files).await?;
-        if !self.is_latest().await? {
-            return Ok(bytes);
-        }
-        for kind in KINDS {
-            bytes += self.store.delete_folder(&self.root.clone().join(kind)).await?;
-        }
-        bytes += self.store.delete(rest).await? + self.store.delete(last).await?;
-        self.store.cache().forget(|path| path.prefix_matches(&self.root));
-        Ok(bytes)
     }
 }
 

@@ -11,6 +11,7 @@ mod history;
 pub mod layout;
 mod manifest_file;
 mod mem_wal;
+mod purge;
 mod settings;
 mod soundness;
 mod streams;
