@@ -11,7 +11,7 @@ use object_store::path::Path;
 use parking_lot::RwLock;
 use tokio::sync::Mutex;
 
-use super::directory::{Directory, Elsewhere, Site};
+use super::directory::{Arrival, Directory, Elsewhere, Site};
 use super::{Table, heal, names};
 use crate::error::{Error, Result};
 use crate::format::dataset::{Dataset, State, key_names};
@@ -230,6 +230,9 @@ impl Catalog {
         }
         if found.site.awaits_use() {
             adoption.shards = adoption.shards.or(Adoption::as_it_is().shards);
+        }
+        if found.dataset().is_some() {
+            Box::pin(self.directory.vet_given(name, &found.site, Arrival::Registered)).await?;
         }
         let Found { store, root, base, .. } = found;
         let base = Box::pin(maintenance::prepare(store, root, base.clone(), adoption, self.settings, &self.runtimes));

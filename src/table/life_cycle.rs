@@ -6,10 +6,10 @@
 use std::sync::Arc;
 
 use super::catalog::{Found, missing};
-use super::directory::{Arrival, Placement, Site, Vetted};
+use super::directory::{Arrival, Placement, Site};
 use super::{Catalog, Definition, Table};
 use crate::error::{Error, Result};
-use crate::format::dataset::{Dataset, State, key_names};
+use crate::format::dataset::{Dataset, key_names};
 use crate::maintenance::{self, Adoption, Report};
 use crate::shard::discard_shards;
 
@@ -55,17 +55,19 @@ impl Catalog {
                 _ => {}
             }
             let site = match old {
-                Some(declared) if declared.dataset().is_none() && placement == Placement::default() => declared.site,
+                Some(declared) if declared.dataset().is_none() && placement == Placement::default() => {
+                    catalog.directory.vet_given(&name, &declared.site, Arrival::Created).await?;
+                    declared.site
+                }
                 old => {
-                    let vetted = catalog.directory.vet(&name, placement, false).await?;
+                    // A declared location may have come to hold other files, so it is checked again.
+                    let replaced = old.as_ref().filter(|old| old.base.is_some()).map(|old| &old.site);
+                    let vetted = catalog.directory.vet(&name, placement, Arrival::Created, replaced).await?;
                     if let Some(old) = old {
-                        let is_in_the_way =
-                            vetted.location().map_or(old.site.is_home(), |new| new == old.site.location);
-                        catalog
-                            .release(&name, old, if is_in_the_way { Files::Purge } else { Files::KeepIfExternal })
-                            .await?;
+                        let files = if vetted.is_in_place { Files::Purge } else { Files::KeepIfExternal };
+                        catalog.release(&name, old, files).await?;
                     }
-                    catalog.enter_vacant(&name, vetted, Arrival::Created).await?
+                    catalog.directory.enter(&name, vetted, Arrival::Created).await?
                 }
             };
             let Found { site, store, root, .. } = catalog.look_at(&name, site).await?;
@@ -86,8 +88,9 @@ impl Catalog {
             if catalog.find(&name).await?.is_some_and(|old| old.exists()) {
                 return Err(exists(&name));
             }
-            let vetted = catalog.directory.vet(&name, placement, false).await?;
-            let found = catalog.look_at(&name, catalog.enter_vacant(&name, vetted, Arrival::Declared).await?).await?;
+            let vetted = catalog.directory.vet(&name, placement, Arrival::Declared, None).await?;
+            let found =
+                catalog.look_at(&name, catalog.directory.enter(&name, vetted, Arrival::Declared).await?).await?;
             discard_shards(&found.store, &found.root).await?;
             Ok(found.site)
         })
@@ -116,10 +119,10 @@ impl Catalog {
                 (Some(old), Mode::ExistOk) => return Ok(old.clone()),
                 _ => {}
             }
-            let vetted = catalog.directory.vet(&name, placement, true).await?;
+            let vetted = catalog.directory.vet(&name, placement, Arrival::Registered, old.as_ref()).await?;
             if let Some(old) = old {
                 let is_open = catalog.open.read().contains_key(&name);
-                if is_open || vetted.location() != Some(old.location.as_str()) {
+                if is_open || !vetted.is_in_place {
                     catalog.release_site(&name, old, Files::Keep).await?;
                 } else {
                     // Its log may hold rows that are still to be merged.
@@ -193,22 +196,6 @@ impl Catalog {
         Ok(table)
     }
 
-    /// The files that a dropped table has kept at home do not pass to a new table of its name.
-    async fn enter_vacant(&self, name: &str, vetted: Vetted, arrival: Arrival) -> Result<Site> {
-        if vetted.location().is_none()
-            && let Some(home) = self.find(name).await?
-        {
-            if home.state() == Some(State::Released) {
-                let location = &home.site.location;
-                return Err(Error::AlreadyExists(format!(
-                    "a dropped table has kept its files at {location}; register or adopt it, and purge it to free the name"
-                )));
-            }
-            Dataset::make_way(&home.store, &home.root).await?;
-        }
-        self.directory.enter(name, vetted, arrival).await
-    }
-
     async fn release_site(&self, name: &str, site: Site, files: Files) -> Result<Report> {
         let keeps_files = files == Files::Keep || files == Files::KeepIfExternal && site.is_external() == Some(true);
         // Such a table is only a name, so its store need not be within reach.
@@ -220,6 +207,9 @@ impl Catalog {
 
     async fn release(&self, name: &str, found: Found, files: Files) -> Result<Report> {
         let keeps_files = files == Files::Keep || files == Files::KeepIfExternal && found.is_external();
+        if !keeps_files {
+            self.directory.check_purge(name, &found.site, &found.store, &found.root).await?;
+        }
         // A table at home would still show under its name, unless it is marked as dropped.
         let is_ours = found.is_served() || found.site.is_home() && found.base.is_some() && found.state().is_none();
         if keeps_files && is_ours {

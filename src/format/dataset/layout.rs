@@ -13,6 +13,9 @@ use crate::schema::{FieldId, IndexSpec, TableSchema};
 use crate::store::Store;
 
 pub const BLOBS: &str = "_blobs";
+const BRANCHES: &str = "tree";
+/// What a repair has set aside.
+pub const DAMAGED: &str = "_damaged";
 pub const DATA: &str = "data";
 pub const DELETIONS: &str = "_deletions";
 pub const INDEXES: &str = "_indices";
@@ -28,6 +31,15 @@ const BLOB_SUFFIX: &str = ".pennon.blob";
 
 pub(super) fn mem_wal_root(root: &Path, dir_id: &str) -> Path {
     root.clone().join(if dir_id.is_empty() { MEM_WAL_SUFFIX.into() } else { format!("_{dir_id}{MEM_WAL_SUFFIX}") })
+}
+
+/// The root of another table within `root`, if `object` is one of that table's versions.
+pub fn inner_table(root: &Path, object: &Path) -> Option<Path> {
+    let parts = Vec::from_iter(object.prefix_match(root)?);
+    let (top, depth) = (parts.first()?.as_ref(), parts.iter().position(|part| part.as_ref() == VERSIONS)?);
+    // Branches and generations are datasets too, and part of the table.
+    let is_own = depth == 0 || [BRANCHES, DAMAGED].contains(&top) || top.ends_with(MEM_WAL_SUFFIX);
+    (!is_own).then(|| root.parts().chain(parts[..depth].iter().cloned()).collect())
 }
 
 /// A new name for a base table's data file. It records the shard that owns all its keys, if one does.

@@ -24,12 +24,10 @@ use crate::runtime;
 use crate::segment::StoredSegment;
 use crate::store::Store;
 
-const ASIDE: &str = "_damaged";
-
 /// `served` is the base table as the node last held it, if it was open. Memory may still have what the store has lost.
 pub async fn repair(store: &Store, root: &Path, served: Option<&StoredSegment>, progress: &Progress) -> Result<()> {
     let _memory = store.budget().reserve(store.budget().job_bytes());
-    let aside = root.clone().join(ASIDE).join(runtime::now().format("%Y%m%dT%H%M%S%.3fZ").to_string());
+    let aside = root.clone().join(layout::DAMAGED).join(runtime::now().format("%Y%m%dT%H%M%S%.3fZ").to_string());
     let repair = Repair { survey: Survey::new(store, progress), root: root.clone(), aside };
 
     progress.stage("checking the table's versions");

@@ -4,52 +4,76 @@ use futures::TryStreamExt;
 use object_store::path::Path;
 use uuid::Uuid;
 
-use super::{Directory, Entry, Placement, Properties};
+use super::{Arrival, Directory, Entry, Placement, Properties, Site};
 use crate::error::{Error, Result};
-use crate::format::dataset::Dataset;
-use crate::format::dataset::layout::MEM_WAL_SUFFIX;
+use crate::format::dataset::layout::{self, MEM_WAL_SUFFIX};
+use crate::format::dataset::{Dataset, State};
 use crate::store::Store;
 use crate::table::names;
 
 /// A placement that a name may have, with its location in full.
-pub struct Vetted(pub(super) Placement);
-
-impl Vetted {
-    pub fn location(&self) -> Option<&str> {
-        self.0.location.as_deref()
-    }
+pub struct Vetted {
+    pub(super) placement: Placement,
+    /// Whether it is where the table lies that it is to replace.
+    pub is_in_place: bool,
 }
 
 impl Directory {
-    /// Checks what is asked for a name, and changes nothing. If `holds_table`, a dataset must be at its location, and
-    /// otherwise no files at all, since a purge would delete them.
-    pub async fn vet(&self, name: &str, placement: Placement, holds_table: bool) -> Result<Vetted> {
+    /// Checks what is asked for a name, and changes nothing. `old` is the site of a table that it is to replace.
+    pub async fn vet(&self, name: &str, placement: Placement, arrival: Arrival, old: Option<&Site>) -> Result<Vetted> {
         placement.check()?;
-        let is_remote = self.elsewhere.catalog.is_some();
-        if !is_remote {
+        let is_old = |location: &str| old.is_some_and(|old| old.folder() == location);
+        if !self.is_remote() {
             self.existing_namespace(names::namespace_of(name)).await?;
         }
         let Some(asked) = &placement.location else {
-            if holds_table || placement.names_storage() && !is_remote {
+            if arrival == Arrival::Registered || placement.names_storage() && !self.is_remote() {
                 return Err(Error::invalid("the table needs a location, to be registered or to have storage options"));
             }
-            if !is_remote {
+            let is_in_place = !self.is_remote() && is_old(&self.home(name));
+            if !self.is_remote() && !is_in_place {
                 self.check_unclaimed(name, &self.home(name)).await?;
+                check_no_table(&self.store, &names::home_of(name)).await?;
             }
-            return Ok(Vetted(placement));
+            return Ok(Vetted { placement, is_in_place });
         };
         let (store, root) = self.connect_to(asked, placement.revealed_options()?).await?;
         let location = location_of(&store, &root);
-        self.check_apart(name, &location).await?;
-        let is_own = self.find(name).await?.is_some_and(|site| site.location == location);
-        match Dataset::latest(&store, &root).await? {
-            Some(base) if holds_table => base.check_supported()?,
-            None if holds_table => return Err(Error::Invalid(format!("there is no Lance table at {location}"))),
-            Some(_) if is_own => {}
-            Some(_) => Dataset::make_way(&store, &root).await?,
-            None => check_empty(&store, &root).await?,
+        let is_in_place = is_old(&location);
+        if !is_in_place || arrival == Arrival::Registered {
+            self.check_folder(name, &store, &root, arrival).await?;
         }
-        Ok(Vetted(Placement { location: Some(location), ..placement }))
+        Ok(Vetted { placement: Placement { location: Some(location), ..placement }, is_in_place })
+    }
+
+    /// As `vet`, for a name that a remote catalog has given a location by itself.
+    pub async fn vet_given(&self, name: &str, site: &Site, arrival: Arrival) -> Result<()> {
+        if !site.is_only_given() {
+            return Ok(());
+        }
+        let (store, root) = self.connect(name, site).await?;
+        self.check_folder(name, &store, &root, arrival).await
+    }
+
+    /// Fails if deleting the folder would delete another table. Any program may have put one there since it was vetted.
+    pub async fn check_purge(&self, name: &str, site: &Site, store: &Store, root: &Path) -> Result<()> {
+        if site.is_only_given() {
+            self.check_apart(name, &location_of(store, root)).await?;
+        }
+        check_no_inner_table(store, root).await
+    }
+
+    /// A dataset must be there to be registered, and otherwise no files at all, since a purge would delete them.
+    pub(super) async fn check_folder(&self, name: &str, store: &Store, root: &Path, arrival: Arrival) -> Result<()> {
+        let location = location_of(store, root);
+        self.check_apart(name, &location).await?;
+        if arrival != Arrival::Registered {
+            check_no_table(store, root).await?;
+            return check_empty(store, root).await;
+        }
+        let base = Dataset::latest(store, root).await?;
+        base.ok_or_else(|| Error::Invalid(format!("there is no Lance table at {location}")))?.check_supported()?;
+        check_no_inner_table(store, root).await
     }
 
     /// The store is the folder that holds the table, so that the table's paths start with its name, as they do at home.
@@ -78,7 +102,7 @@ impl Directory {
     pub(super) async fn holder(&self, location: &str) -> Result<Option<String>> {
         let Some(name) = self.claims.get::<String>(&claim_of(location)).await? else { return Ok(None) };
         let entry = self.entries.get::<Entry>(&name).await?;
-        Ok(entry.is_some_and(|entry| entry.placement.location.as_deref() == Some(location)).then_some(name))
+        Ok(entry.is_some_and(|entry| entry.folder() == Some(location)).then_some(name))
     }
 
     async fn check_unclaimed(&self, name: &str, location: &str) -> Result<()> {
@@ -107,6 +131,10 @@ impl Directory {
             }
         }
         let Some(path) = location.strip_prefix(&store) else { return Ok(()) };
+        // With a remote catalog no table is at home, so only the node's own records are in the way.
+        if self.is_remote() && !path.starts_with('.') {
+            return Ok(());
+        }
         let Some(other) = names::at_home(path) else {
             return Err(Error::Invalid(format!("in the node's store, a table's folder is NAME.lance, not {path}")));
         };
@@ -132,6 +160,33 @@ pub(super) fn claim_of(location: &str) -> String {
 
 fn taken(location: &str, holder: &str) -> Error {
     Error::AlreadyExists(format!("{location} is the location of table '{holder}'"))
+}
+
+/// Finishes a purge that was cut short.
+async fn check_no_table(store: &Store, root: &Path) -> Result<()> {
+    match Dataset::latest(store, root).await? {
+        None => Ok(()),
+        Some(base) if base.settings().is_some_and(|settings| settings.state == State::Released) => {
+            let location = location_of(store, root);
+            Err(Error::AlreadyExists(format!(
+                "a dropped table has kept its files at {location}; register or adopt it, and purge it to free the name"
+            )))
+        }
+        Some(_) => Dataset::make_way(store, root).await,
+    }
+}
+
+async fn check_no_inner_table(store: &Store, root: &Path) -> Result<()> {
+    let mut objects = store.objects().list(Some(root));
+    while let Some(object) = objects.try_next().await? {
+        if let Some(inner) = layout::inner_table(root, &object.location) {
+            let (outer, inner) = (location_of(store, root), location_of(store, &inner));
+            return Err(Error::Invalid(format!(
+                "{outer} holds another table, which a purge would delete; move {inner} out of it first"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// A dropped table leaves its shards' fences behind.

@@ -13,9 +13,8 @@ mod remote;
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::locations::Vetted;
-use self::locations::claim_of;
 pub use self::locations::location_of;
+use self::locations::{Vetted, claim_of};
 pub use self::placement::{Placement, Properties};
 use self::records::Records;
 pub use self::remote::RemoteCatalog;
@@ -49,6 +48,14 @@ struct Entry {
     external: bool,
     /// Whether this store's nodes have taken the table over. Until then it is only a name for a location.
     served: bool,
+    /// What `location_of` makes of a location that a remote catalog has spelt in its own way.
+    folder: Option<String>,
+}
+
+impl Entry {
+    fn folder(&self) -> Option<&str> {
+        self.folder.as_deref().or(self.placement.location.as_deref())
+    }
 }
 
 /// Where a name leads.
@@ -79,6 +86,16 @@ impl Site {
     /// Whether an admin has declared or registered the table here, and nobody has used it yet.
     pub(super) fn awaits_use(&self) -> bool {
         self.entry.as_ref().is_some_and(|entry| !entry.served)
+    }
+
+    /// Whether only a remote catalog vouches for the location.
+    fn is_only_given(&self) -> bool {
+        self.is_remote && self.entry.is_none()
+    }
+
+    /// The location, as far as it is known in the one spelling that each folder has.
+    fn folder(&self) -> &str {
+        self.entry.as_ref().and_then(Entry::folder).unwrap_or(&self.location)
     }
 
     pub(super) fn is_home(&self) -> bool {
@@ -148,35 +165,48 @@ impl Directory {
     }
 
     /// Gives the name its site. A table that Pennon creates at home, with no properties, needs no entry.
-    pub async fn enter(&self, name: &str, Vetted(mut placement): Vetted, arrival: Arrival) -> Result<Site> {
-        let external = placement.location.is_some();
+    pub async fn enter(&self, name: &str, Vetted { placement, .. }: Vetted, arrival: Arrival) -> Result<Site> {
+        let mut entry = Entry { external: placement.location.is_some(), placement, served: false, folder: None };
         if let Some(remote) = &self.elsewhere.catalog {
             let action = if arrival == Arrival::Registered { "register" } else { "declare" };
-            let given = remote.enter(name, action, &placement).await?;
-            placement.location.clone_from(&given.location);
-            let entry = Entry { placement, external, served: false };
-            self.entries.put(name, &entry).await?;
-            return Ok(remote_site(given, Some(entry)));
+            let given = remote.enter(name, action, &entry.placement).await?;
+            entry.placement.location.clone_from(&given.location);
+            let site = remote_site(given, Some(entry.clone()));
+            let checked = async {
+                let (store, root) = self.connect(name, &site).await?;
+                self.check_folder(name, &store, &root, arrival).await.map(|()| location_of(&store, &root))
+            };
+            match checked.await {
+                Ok(folder) => entry.folder = Some(folder),
+                Err(refusal) => return remote.deregister(name).await.and(Err(refusal)),
+            }
+            return self.put(name, &entry).await.map(|()| Site { entry: Some(entry), ..site });
         }
-        if arrival == Arrival::Created && placement == Placement::default() {
+        if arrival == Arrival::Created && entry.placement == Placement::default() {
             return Ok(self.site(name, None));
         }
-        if let Some(location) = &placement.location {
-            self.claims.put(&claim_of(location), &name).await?;
+        self.put(name, &entry).await.map(|()| self.site(name, Some(entry)))
+    }
+
+    async fn put(&self, name: &str, entry: &Entry) -> Result<()> {
+        if let Some(folder) = entry.folder() {
+            self.claims.put(&claim_of(folder), &name).await?;
         }
-        let entry = Entry { placement, external, served: false };
-        self.entries.put(name, &entry).await?;
-        Ok(self.site(name, Some(entry)))
+        self.entries.put(name, entry).await
     }
 
     /// Comes before the first write, so that a restart finds the table's log.
     pub async fn mark_served(&self, name: &str, site: &Site) -> Result<()> {
-        if site.is_held() {
-            return Ok(());
+        match site.entry.clone() {
+            _ if site.is_held() => Ok(()),
+            Some(entry) => self.entries.put(name, &Entry { served: true, ..entry }).await,
+            None => {
+                let (store, root) = self.connect(name, site).await?;
+                let placement = Placement { location: Some(site.location.clone()), ..Placement::default() };
+                let folder = Some(location_of(&store, &root));
+                self.put(name, &Entry { placement, external: true, served: true, folder }).await
+            }
         }
-        let placement = Placement { location: Some(site.location.clone()), ..Placement::default() };
-        let entry = site.entry.clone().unwrap_or(Entry { placement, external: true, served: false });
-        self.entries.put(name, &Entry { served: true, ..entry }).await
     }
 
     pub async fn forget(&self, name: &str, site: &Site) -> Result<()> {
@@ -186,8 +216,8 @@ impl Directory {
         if site.is_listed() {
             self.entries.delete(name).await?;
         }
-        if !site.is_home {
-            self.claims.delete(&claim_of(&site.location)).await?;
+        if !site.is_home && !site.is_only_given() {
+            self.claims.delete(&claim_of(site.folder())).await?;
         }
         Ok(())
     }
