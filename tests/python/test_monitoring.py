@@ -74,6 +74,20 @@ def test_metrics_count_what_happened(start_node, minio):
     assert metrics(node)["fenced", "docs"] == 1
 
 
+def test_a_client_cannot_add_labels_by_how_it_spells_a_path(node):
+    docs = documents.create(node.db)
+    for action in [
+        "%63ount_rows",
+        "c%6Funt_rows",
+        "c%6funt_rows",
+        "count_rows%2F",
+        f"index/{docs.index_names[0]}%2Fstats",
+    ]:
+        assert wire.request(node, f"/v1/table/docs/{action}", b"{}").status == 200
+    calls = {name[1]: count for name, count in metrics(node).items() if name[0] == "call_seconds_count"}
+    assert {call: count for call, count in calls.items() if call.startswith("/")} == {"/other": 5}
+
+
 def test_a_node_is_ready_once_it_has_replayed(node, folder, tmp_path):
     documents.create(node.db).upsert(documents.rows([1]))
     node.kill()

@@ -112,7 +112,8 @@ impl Gate {
         // Every route ends in a fixed word, and only a success shows that the path is a route.
         if response.status().is_success() {
             let word = uri.path().trim_end_matches('/').rsplit('/').next().unwrap_or_default();
-            metrics::answered(&format!("/{word}"), started);
+            // Escapes give a word any number of spellings, and can hide the slash before it.
+            metrics::answered(&format!("/{}", if word.contains('%') { "other" } else { word }), started);
         }
         response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
         response
