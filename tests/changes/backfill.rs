@@ -71,7 +71,7 @@ async fn a_backfill_resumes_after_a_crash_and_writes_no_fragment_twice() {
     assert_eq!(world.objects("/data/").await.len(), 6);
 }
 
-/// Sends twice as much as a job's memory to two fragments, and checks that each key then has its value.
+/// Sends over twice what a backfill may hold to two fragments, and checks that each key then has its value.
 async fn fill_past_memory(ids: Vec<i64>) -> (Filled, usize) {
     let mut world = World::new();
     world.memory = 16 << 20;
@@ -81,7 +81,7 @@ async fn fill_past_memory(ids: Vec<i64>) -> (Filled, usize) {
         docs.run(Job::Compact).await;
     }
     docs.alter([Alteration::Add(Field::new("long", DataType::Utf8, true))]).await;
-    let text = |id: &i64| format!("{id:05}").repeat(400);
+    let text = |id: &i64| format!("{id:05}").repeat(800);
 
     let mut backfill = docs.table.clone().backfill("long").await.unwrap();
     for ids in ids.chunks(100) {
@@ -106,7 +106,7 @@ async fn shuffled_values_that_outgrow_memory_reach_the_store_once() {
     let mut ids = Vec::from_iter(0..4000);
     ids.shuffle(&mut StdRng::seed_from_u64(1));
     let (report, files) = fill_past_memory(ids).await;
-    assert!(report.bytes_spilled > 4 << 20 && files == 2, "{report:?} in {files} files");
+    assert!((8 << 20..11 << 20).contains(&report.bytes_spilled) && files == 2, "{report:?} in {files} files");
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! Values that wait to be written in the order of their rows, in a temporary file once they outgrow a job's memory.
+//! Values that wait to be written in the order of their rows, in a temporary file once they outgrow their memory.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -61,10 +61,11 @@ impl Waiting {
         fragments.max_by_key(|(_, pieces)| pieces.iter().map(Piece::held_bytes).sum::<usize>()).map(|(id, _)| *id)
     }
 
-    /// Values get a job's memory, and less while the node has under half of its own left.
+    /// What is spilled is written twice. So values get two jobs' memory, and only a run's while the node has under
+    /// half of its own left.
     pub fn is_full(&self) -> bool {
-        let share = if self.budget.reserved() > self.budget.limit() / 2 { RUNS_IN_MEMORY } else { 1 };
-        self.held.bytes() > self.budget.job_bytes() / share
+        let (job, is_short) = (self.budget.job_bytes(), self.budget.reserved() > self.budget.limit() / 2);
+        self.held.bytes() > if is_short { job / RUNS_IN_MEMORY } else { 2 * job }
     }
 
     pub fn spilled_bytes(&self) -> u64 {
