@@ -1,5 +1,6 @@
 """Chooses a table's types from its first rows."""
 
+import re
 from collections.abc import Collection
 
 import pyarrow as pa
@@ -8,8 +9,10 @@ import pyarrow.compute as pc
 from ._errors import InvalidInput
 from ._rows import Encoder, Rows
 
-# Shorter lists of floats are more often coordinates or readings, whose digits matter. `pennon create` agrees.
+# Shorter lists of floats are more often coordinates or readings, whose digits matter, unless their name says otherwise.
+# A short form counts only as a word, or `member_scores` would. `pennon create` agrees on both.
 _SHORTEST_GUESSED_VECTOR = 8
+_VECTOR_NAME = re.compile(r"vector|embed|(?<![^\W\d_])(vec|emb)s?(?![^\W\d_])", re.IGNORECASE)
 _LISTS = (pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType)
 # How a library happened to hold its strings should not decide how a table stores them.
 _PLAIN = {
@@ -42,7 +45,11 @@ def _vector_type(name: str, values: pa.ChunkedArray, is_vector: bool) -> pa.Data
     shortest, longest = lengths["min"], lengths["max"]
     if shortest != longest and is_vector:
         raise InvalidInput(f"column '{name}' has a vector index, but holds from {shortest} to {longest} numbers a row")
-    if shortest == longest and longest and (is_vector or longest >= _SHORTEST_GUESSED_VECTOR):
+    if (
+        shortest == longest
+        and longest
+        and (is_vector or longest >= _SHORTEST_GUESSED_VECTOR or _VECTOR_NAME.search(name))
+    ):
         return pa.list_(item if item == pa.float16() else pa.float32(), longest)
     return None
 

@@ -1,6 +1,7 @@
 """The client among Python's data libraries: inferred schemas, large batches, Arrow streams and a local node."""
 
 import datetime as dt
+import json
 import subprocess
 import sys
 from decimal import Decimal
@@ -41,6 +42,15 @@ def test_every_library_s_rows_give_the_same_table(db, form):
     assert table.schema.types == [pa.string(), pa.float64(), pa.list_(pa.string()), pa.list_(pa.float64()), *vectors]
     assert table.get(["007", "b"]).to_pydict() == COLUMNS
     assert table.upsert_stream([FORMS[form](COLUMNS)]).rows == 2
+
+
+def test_short_vectors_are_known_by_the_names_that_the_command_line_knows(db, cli):
+    names = ["vector", "TitleEmbedding", "text_emb", "vec2", "member_scores", "place"]
+    row = {"id": 1, "vec_of_integers": [1, 2]} | dict.fromkeys(names, [0.5, 1.5])
+    cli.run("create", "like", "--like", "-", "--key", "id", stdin=json.dumps(row).encode())
+    types = db.create_table("inferred", rows=[row], key="id").schema.types
+    assert types == db.open_table("like").schema.types
+    assert types[2:] == [pa.list_(pa.float32(), 2)] * 4 + [pa.list_(pa.float64())] * 2
 
 
 def test_a_structured_array_is_rows(db):
