@@ -162,7 +162,12 @@ async fn one_key_has_one_shard() {
     let stray =
         Columns { ids: docs.table.schema().columns().into(), arrays: Row::batch(&[row(1, "asia")]).into_parts().1 };
     let stray = Part::split(&stray, 0, 0, docs.table.shard_column(), 4).unwrap().remove(0);
-    let plan = Plan { action: Action::Upsert, origin: Origin::default(), returns_keys: false };
+    let plan = Plan {
+        action: Action::Upsert,
+        origin: Origin::default(),
+        returns_keys: false,
+        blob_hashes: Default::default(),
+    };
     assert!(matches!(shards[1].submit(stray, plan.into(), Sequence::default()), Err(Error::Invalid(_))));
     assert_eq!(docs.scan(None).await, [row(1, "us")]);
 }

@@ -7,14 +7,14 @@ from typing import Any, Generic, Literal, TypeVar
 
 import pyarrow as pa
 
-from . import _indexes, _inference, _messages
+from . import _indexes, _inference, _ipc, _messages
 from ._catalog import CatalogCalls, Mode, Strings, mode_message, placement
 from ._changes import Upsert
 from ._errors import InvalidInput
 from ._indexes import Indexes, Vector
-from ._ipc import END_OF_STREAM
 from ._messages import Duration, Names, build
-from ._rows import Rows
+from ._producer import PART_BYTES
+from ._rows import Encoder, Rows, split
 from ._table import WRITE_TIMEOUT, AsyncTable, Table
 from ._transport import AwaitingConnection, BlockingConnection, Connection, Endpoint, Progress, Tls
 from ._twins import Awaiting, Blocking, operation
@@ -104,8 +104,8 @@ class _Calls(CatalogCalls, Generic[_Table]):
         `deleted_keys`. `feed` is how long the change feed keeps a change, and `feed_previous` the columns whose earlier
         values it records. `wal_gap` is the least time between a shard's puts.
 
-        If the name is taken, `mode="exist_ok"` opens that table and writes nothing, and `"overwrite"` drops it. A table
-        with a `location` is external, so a drop keeps its files.
+        If the name is taken, `mode="exist_ok"` opens that table and writes nothing, and `"overwrite"` drops it once
+        `rows` are known to fit the new one. A table with a `location` is external, so a drop keeps its files.
         """
         indexed = _indexes.pairs(indexes)
         if schema is None and rows is None:
@@ -120,7 +120,7 @@ class _Calls(CatalogCalls, Generic[_Table]):
         request = build(
             pb.CreateTableRequest,
             table=name,
-            schema=columns + END_OF_STREAM,
+            schema=columns + _ipc.END_OF_STREAM,
             key=_messages.names(key),
             shards=shards,
             shard_by=shard_by,
@@ -130,11 +130,24 @@ class _Calls(CatalogCalls, Generic[_Table]):
             settings=_messages.settings(feed, feed_previous, wal_gap, deleted_keys),
             indexes=[_indexes.to_message(column, index) for column, index in indexed],
         )
+        if rows is not None and request.mode == pb.MODE_OVERWRITE:
+            rows = await self._tried(request, rows, timeout)
         info = await self._connection.call("CreateTable", request, timeout)
         table = self._table(self._connection, info)
         if rows is not None and info.is_new:
             await table._write(Upsert(rows), None, False, WRITE_TIMEOUT if timeout is None else timeout)
         return table
+
+    async def _tried(self, request: pb.CreateTableRequest, rows: Rows, timeout: float | None) -> pa.Table:
+        """`rows` as Arrow, once the node has said that the new table would take them all."""
+        trial = pb.CreateTableRequest(trial=b"")
+        trial.MergeFrom(request)
+        schema = pa.ipc.open_stream((await self._connection.call("CreateTable", trial, timeout)).schema).schema
+        encoded = await self._connection.compute(Encoder(schema, []).table, rows)
+        for part in split(encoded, PART_BYTES):
+            trial.trial = bytes(_ipc.write(part))
+            await self._connection.call("CreateTable", trial, timeout)
+        return encoded
 
     @operation
     async def open_table(

@@ -85,7 +85,9 @@ async fn upload(
     session: &Session,
 ) -> Result<Blob> {
     let (requests, queue) = mpsc::channel(2);
-    requests.send(UploadBlobRequest { table: table.to_owned(), ..Default::default() }).await?;
+    requests
+        .send(UploadBlobRequest { table: table.to_owned(), size: total.unwrap_or(0), ..Default::default() })
+        .await?;
     let mut updates = session.client.stub().upload_blob(ReceiverStream::new(queue)).await?.into_inner();
     let send = async move {
         loop {

@@ -91,6 +91,7 @@ impl Create {
             indexes,
             sequence: self.sequence.unwrap_or_default(),
             settings: self.settings.message(),
+            trial: None,
         };
         self.placing.confirm(&request.table)?;
         let info = session.client.stub().create_table(request).await?.into_inner();

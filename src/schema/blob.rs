@@ -15,7 +15,7 @@ use super::{FieldId, TableSchema};
 use crate::error::{Error, Result};
 
 /// A range of one of the table's objects.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Blob {
     /// Relative to the table's folder.
     pub uri: String,

@@ -14,7 +14,7 @@ use crate::table::Upload;
 pub(super) async fn upload(request: Request<Streaming<UploadBlobRequest>>) -> Reply<Stream<UploadBlobUpdate>> {
     let (caller, mut requests) = Caller::of(request)?;
     let first = requests.message().await?.ok_or_else(|| Error::invalid("the upload names no table"))?;
-    let upload = caller.table(&first.table, Right::Write).await?.upload_blob().await?;
+    let upload = caller.table(&first.table, Right::Write).await?.upload_blob(first.size).await?;
     let requests = stream::iter([Ok(first)]).chain(requests).boxed();
     Ok(Response::new(stream::try_unfold((Some(upload), requests), take_chunk).boxed()))
 }

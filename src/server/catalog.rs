@@ -8,6 +8,7 @@ use pennon_client::proto;
 use super::access::{Caller, Right};
 use super::convert;
 use crate::error::Result;
+use crate::runtime::compute_if_large;
 use crate::table::{Catalog, Files, Mode, Placement, Properties, Site};
 
 impl Caller {
@@ -35,6 +36,14 @@ impl Caller {
 pub(super) async fn create(caller: Caller, mut request: proto::CreateTableRequest) -> Result<proto::TableInfo> {
     let (name, mode, placement) = (request.table.clone(), mode(request.mode()), placement(request.placement.take()));
     let catalog = caller.placing(&name, &placement)?;
+    if let Some(arrow) = request.trial.take() {
+        let bytes = if arrow.is_empty() { 0 } else { caller.make_room(&arrow).await?.bytes };
+        let (definition, budget) = (convert::definition(request)?, caller.budget().clone());
+        let rows = Some(arrow).filter(|arrow| !arrow.is_empty());
+        let schema =
+            compute_if_large(bytes, move || definition.try_out(rows.map(convert::batch).transpose()?, &budget));
+        return Ok(proto::TableInfo { schema: convert::schema_message(&schema.await?)?, ..Default::default() });
+    }
     let (table, is_new) = catalog.create_at(&name, convert::definition(request)?, placement, mode).await?;
     Ok(proto::TableInfo { is_new, ..convert::table_info(&table)? })
 }

@@ -130,6 +130,10 @@ pub(super) fn adoption(request: &proto::OpenTableRequest) -> Adoption {
     Adoption { key: request.key.clone(), repeated_keys, shards: request.shards, sequence }
 }
 
+pub(super) fn schema_message(schema: &TableSchema) -> Result<Bytes> {
+    Ok(StreamWriter::try_new(Vec::new(), &shown(schema.arrow()))?.into_inner()?.into())
+}
+
 pub(super) fn table_info(table: &Table) -> Result<proto::TableInfo> {
     let schema = table.schema();
     let name = |column: FieldId| schema.field(column).name().clone();
@@ -151,7 +155,7 @@ pub(super) fn table_info(table: &Table) -> Result<proto::TableInfo> {
     };
     Ok(proto::TableInfo {
         table: table.name().to_owned(),
-        schema: StreamWriter::try_new(Vec::new(), &shown(schema.arrow()))?.into_inner()?.into(),
+        schema: schema_message(schema)?,
         key: schema.key().iter().copied().map(name).collect(),
         shards: table.shards().shards().len() as u32,
         indexes: indexes.collect(),

@@ -53,7 +53,9 @@ pub use self::set::ShardSet;
 pub use self::settings::Settings;
 use self::state::State;
 use self::write::Waiter;
-pub use self::write::{Ack, Action, Columns, Matched, Others, Outcome, Part, Plan, Rewrite, Sequence, Test};
+pub use self::write::{
+    Ack, Action, BlobHashes, Columns, Matched, Others, Outcome, Part, Plan, Rewrite, Sequence, Test,
+};
 use crate::error::{Error, Result};
 use crate::format::dataset::Dataset;
 use crate::format::notes::keys;

@@ -1,5 +1,6 @@
 //! What a shard is asked to write, and what it answers.
 
+use std::collections::HashMap;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
@@ -14,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::format::bucket::buckets;
 use crate::format::wal::{Origin, column_bytes};
 use crate::query::filter::Filter;
-use crate::schema::{FieldId, IndexKind, TableSchema, fixed_bytes};
+use crate::schema::{Blob, FieldId, IndexKind, TableSchema, fixed_bytes};
 
 /// Given whole rows, gives the values that they are to have.
 pub type Rewrite = Arc<dyn Fn(&RecordBatch) -> Result<RecordBatch> + Send + Sync>;
@@ -54,7 +55,11 @@ pub struct Plan {
     pub action: Action,
     pub origin: Origin,
     pub returns_keys: bool,
+    /// In a round, the hashes of the blobs whose bytes came with the rows. Each try stores those somewhere else.
+    pub blob_hashes: BlobHashes,
 }
+
+pub type BlobHashes = HashMap<Blob, [u8; 32]>;
 
 /// At least one of a table's columns, in its types.
 #[derive(Clone)]

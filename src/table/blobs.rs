@@ -11,14 +11,17 @@ use bytes::Bytes;
 use bytesize::ByteSize;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use ring::digest::{SHA256, digest};
 
-use super::Table;
+use super::{Change, Table};
 use crate::budget::Reservation;
 use crate::error::{Error, Result};
 use crate::format::blob::{self, BlobWriter, MAX_BLOB_BYTES};
 use crate::format::dataset::layout;
 use crate::maintenance::Lease;
+use crate::runtime::compute_if_large;
 use crate::schema::{Blob, Descriptor, TableSchema};
+use crate::shard::BlobHashes;
 
 const PARALLEL_CHECKS: usize = 16;
 
@@ -27,7 +30,7 @@ const PARALLEL_CHECKS: usize = 16;
 pub(super) struct Blobs {
     /// The object for the values that came with the rows.
     uri: Option<String>,
-    values: Vec<Buffer>,
+    values: Vec<(Blob, Buffer)>,
     bytes: u64,
     /// The objects that the rows refer to, and how many bytes each must have.
     referred: BTreeMap<String, u64>,
@@ -42,7 +45,7 @@ pub struct Upload {
 }
 
 /// Fails if a write of these rows would be refused for not fitting.
-pub fn check_rows(schema: &TableSchema, rows: &RecordBatch) -> Result<()> {
+pub(super) fn check_rows(schema: &TableSchema, rows: &RecordBatch) -> Result<()> {
     schema.conform_rows(&Blobs::default().take_from(schema, rows.clone())?).map(drop)
 }
 
@@ -109,8 +112,22 @@ impl Blobs {
         let uri = self.uri.get_or_insert_with(layout::new_blob).clone();
         let blob = Blob { uri, position: self.bytes, size: value.len() as u64 };
         self.bytes += blob.size;
-        self.values.push(value);
+        self.values.push((blob.clone(), value));
         blob
+    }
+
+    /// Of the values that came with the rows.
+    pub async fn hashes(&self) -> Result<BlobHashes> {
+        let hash = |(blob, value): (Blob, Buffer)| {
+            (blob, *digest(&SHA256, &value).as_ref().first_chunk().expect("a digest has 32 bytes"))
+        };
+        let values = self.values.clone();
+        compute_if_large(self.bytes as usize, move || Ok(values.into_iter().map(hash).collect())).await
+    }
+
+    /// One of the stored objects that the rows refer to, if they do.
+    pub fn any_referred(&self) -> Option<&String> {
+        self.referred.keys().next()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -121,25 +138,14 @@ impl Blobs {
 impl Table {
     /// Makes the blobs durable. The leases keep them from cleanup, and are to be settled once the rows are applied.
     pub(super) async fn store_blobs(&self, blobs: Blobs) -> Result<Vec<Lease>> {
-        let (base, leases, mut held) = (self.shards.base(), &self.seat.holds.leases, Vec::new());
+        let (base, leases) = (self.shards.base(), &self.seat.holds.leases);
         let (store, root) = (base.dataset().store(), base.dataset().root());
-        if !blobs.referred.is_empty() {
-            let lease = leases.on_stored(blobs.referred.keys().cloned().collect()).await;
-            let check = |(uri, end): (String, u64)| async move {
-                match blob::stored_bytes(store, root, &uri).await? {
-                    Some(bytes) if end <= bytes => Ok(()),
-                    Some(bytes) => Err(Error::Invalid(format!("{uri} has {bytes} bytes, and not {end}"))),
-                    None => Err(Error::Invalid(format!("this table has no blob {uri}, or no longer; upload it again"))),
-                }
-            };
-            stream::iter(blobs.referred).map(check).buffered(PARALLEL_CHECKS).try_collect::<()>().await?;
-            held.push(lease.lingering());
-        }
+        let mut held = Vec::from_iter(self.hold_referred(blobs.referred).await?);
         if let Some(uri) = blobs.uri {
             let _memory = self.budget.reserve(blob::WRITER_BYTES.min(blobs.bytes as usize));
             let lease = leases.on_new(uri.clone());
             let mut writer = BlobWriter::create(store, root, &uri).await?;
-            for value in &blobs.values {
+            for (_, value) in &blobs.values {
                 writer.write(value).await?;
             }
             writer.finish().await?;
@@ -148,8 +154,36 @@ impl Table {
         Ok(held)
     }
 
-    /// Starts a value that is too large to send with its row. Waits while the node is short of memory.
-    pub async fn upload_blob(self: Arc<Self>) -> Result<Upload> {
+    /// Fails if a write of these rows would be refused, and writes nothing.
+    pub async fn check_upsert(self: Arc<Self>, rows: RecordBatch) -> Result<()> {
+        let table = self.clone();
+        let routed = compute_if_large(rows.get_array_memory_size(), move || table.route(Change::Upsert(rows))).await?;
+        self.hold_referred(routed.blobs.referred).await.map(drop)
+    }
+
+    /// Checks that each object has so many bytes, and keeps it from cleanup.
+    async fn hold_referred(&self, referred: BTreeMap<String, u64>) -> Result<Option<Lease>> {
+        if referred.is_empty() {
+            return Ok(None);
+        }
+        let (base, lease) =
+            (self.shards.base(), self.seat.holds.leases.on_stored(referred.keys().cloned().collect()).await);
+        let (store, root) = (base.dataset().store(), base.dataset().root());
+        let check = |(uri, end): (String, u64)| async move {
+            match blob::stored_bytes(store, root, &uri).await? {
+                Some(bytes) if end <= bytes => Ok(()),
+                Some(bytes) => Err(Error::Invalid(format!("{uri} has {bytes} bytes, and not {end}"))),
+                None => Err(Error::Invalid(format!("this table has no blob {uri}, or no longer; upload it again"))),
+            }
+        };
+        stream::iter(referred).map(check).buffered(PARALLEL_CHECKS).try_collect::<()>().await?;
+        Ok(Some(lease.lingering()))
+    }
+
+    /// Starts a value that is too large to send with its row, and has at least `size` bytes. Waits while the node is
+    /// short of memory.
+    pub async fn upload_blob(self: Arc<Self>, size: u64) -> Result<Upload> {
+        check_blob_size(size)?;
         if self.schema().blob_columns().is_empty() {
             return Err(Error::Invalid(format!("table '{}' has no blob column", self.name)));
         }
@@ -179,9 +213,7 @@ impl Upload {
     }
 
     pub async fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        if self.size() + bytes.len() as u64 > MAX_BLOB_BYTES {
-            return Err(Error::TooLarge(format!("a blob is limited to {}", ByteSize(MAX_BLOB_BYTES))));
-        }
+        check_blob_size(self.size() + bytes.len() as u64)?;
         self.writer.write(bytes).await
     }
 
@@ -192,4 +224,12 @@ impl Upload {
         drop(self.lease.lingering());
         Ok(blob)
     }
+}
+
+fn check_blob_size(bytes: u64) -> Result<()> {
+    if bytes > MAX_BLOB_BYTES {
+        let limit = ByteSize(MAX_BLOB_BYTES);
+        return Err(Error::TooLarge(format!("a blob is limited to {limit}, and this one has {bytes} bytes or more")));
+    }
+    Ok(())
 }

@@ -30,7 +30,7 @@ use futures::future::join_all;
 use parking_lot::RwLock;
 
 pub use self::backfill::Backfill;
-pub use self::blobs::{Upload, check_rows};
+pub use self::blobs::Upload;
 pub use self::catalog::{Catalog, Found};
 pub use self::definition::Definition;
 pub use self::directory::{Elsewhere, Placement, Properties, RemoteCatalog, Site, location_of};

@@ -42,7 +42,7 @@ impl Docs {
     }
 
     async fn upload(&self, value: &str) -> Blob {
-        let mut upload = self.table.clone().upload_blob().await.unwrap();
+        let mut upload = self.table.clone().upload_blob(0).await.unwrap();
         upload.write(value.as_bytes()).await.unwrap();
         upload.finish().await.unwrap()
     }

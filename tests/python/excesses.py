@@ -23,7 +23,8 @@ EXCESSES = {}
 
 def prepare(node):
     documents.create(node.db).upsert(documents.rows(range(10)))
-    node.db.create_table("named", pa.schema({"id": pa.string(), "vector": pa.list_(pa.float32(), 1024)}), key="id")
+    columns = [("id", pa.string()), ("vector", pa.list_(pa.float32(), 1024)), pennon.blob_field("file")]
+    node.db.create_table("named", pa.schema(columns), key="id")
 
 
 def assert_serves(node):
@@ -146,6 +147,11 @@ def size_of_a_key():
 @excess("256 bytes")
 def size_of_a_producer_id():
     return write(upsert=wire.ipc(documents.rows([1])), producer="p" * 257, number=1)
+
+
+@excess("limited to 2.0 GiB")
+def size_of_a_blob():
+    return rpc("UploadBlob", pb.UploadBlobRequest(table="named", size=(2 << 30) + 1))
 
 
 @excess("2048 columns")

@@ -206,3 +206,24 @@ def test_a_keyless_table_keeps_its_blobs_through_a_delete_and_a_repair_finds_not
     cli.run("repair", "t", "--yes")
     table.optimize(older_than=0)
     assert ours(table) == {2: b"two", 3: b"three"}
+
+
+@pytest.mark.parametrize("kind", [pennon.Upsert, pennon.Patch])
+def test_a_round_knows_a_row_by_its_blob_s_bytes(db, kind):
+    table = db.create_table("t", SCHEMA, key="id", shards=2, feed=3600, rows=[{"id": key} for key in range(4)])
+    files = [{"id": key, "file": file} for key, file in enumerate([b"", b"same", b"same", None])]
+    assert table.write_stream([kind(files)], round=("job", 1)).duplicates == 0
+    again = [kind(files[:1:-1]), kind([{"id": 1, "file": b"else"}, files[0]])]
+    assert table.write_stream(again, round=("job", 1)).duplicates == 3
+    assert ours(table) == {0: b"", 1: b"else", 2: b"same", 3: None}
+    assert sum(len(batch.rows) for batch in table.changes(*table.cursors())) == 4 + 4 + 1
+
+
+def test_a_file_past_the_limit_is_refused_before_it_is_sent(cli, db, folder):
+    table = db.create_table("t", SCHEMA, key="id", rows=[{"id": 1}])
+    with (cli.folder / "huge").open("wb") as file:
+        file.truncate((2 << 30) + 1)
+    with pytest.raises(pennon.Error, match="2.0 GiB, and this one has 2147483649"):
+        table.upload_blob(cli.folder / "huge")
+    assert "this one has 2147483649" in cli.run("put-blob", "t", "1", "file", "huge", status=BAD_INPUT)[1]
+    assert not list(folder.glob("t.lance/_blobs/*"))

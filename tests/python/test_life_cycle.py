@@ -1,6 +1,9 @@
 """Namespaces, the modes of create, tables outside the store, and a remote catalog."""
 
+import json
 import re
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import lance
@@ -93,6 +96,24 @@ def test_the_modes_of_create(node):
     assert db.describe_table("docs")["properties"] == {}
 
 
+def test_an_overwrite_with_rows_that_are_refused_loses_nothing(db):
+    schema = pa.schema([("id", pa.int64()), ("lsn", pa.int64()), pennon.blob_field("file")])
+    docs = db.create_table("docs", schema, key="id", rows=[{"id": 1, "lsn": 1, "file": b"only copy"}])
+    for bad, reason in [
+        ([{"id": 2, "lsn": 1}, {"id": "two", "lsn": 1}], "not a value of type"),
+        ([{"id": 2, "lsn": 1}, {"id": None, "lsn": 1}], "null"),
+        ([{"id": 2, "lsn": None}], "sequence cannot be null"),
+        (docs.scan(), "a new table has no stored blobs"),
+    ]:
+        with pytest.raises(pennon.InvalidInput, match=reason):
+            db.create_table("docs", schema, key="id", sequence="lsn", rows=bad, mode="overwrite")
+        assert docs.read_blob(docs.get(1)["file"][0]) == b"only copy"
+
+    once = iter([{"id": 2, "file": b"new"}])
+    docs = db.create_table("docs", schema, key="id", rows=once, mode="overwrite")
+    assert [docs.read_blob(file) for file in docs.scan()["file"]] == [b"new"]
+
+
 def test_an_external_table_keeps_its_rows_until_it_is_purged(node, tmp_path):
     db, location = node.db, tmp_path / "elsewhere/docs"
     create(db, "docs", location=location)
@@ -163,6 +184,42 @@ def test_a_location_whose_purge_would_take_other_files_is_refused(db, folder, tm
         with pytest.raises((pennon.InvalidInput, pennon.AlreadyExists), match=reason):
             create(db, "new", location=location)
     assert db.list_tables() == ["docs", "outside"]
+
+
+def test_a_purge_never_takes_a_table_that_lies_inside_the_folder(db, tmp_path):
+    for early in ["first", "second"]:
+        lance.write_dataset(rows([1]), tmp_path / early)
+    lance.write_dataset(rows([7]), tmp_path / "first/inner.lance")
+    with pytest.raises(pennon.InvalidInput, match="holds another table.*inner.lance"):
+        db.register_table("outer", tmp_path / "first")
+
+    lance.dataset(tmp_path / "second").create_branch("draft")
+    outer = db.register_table("outer", tmp_path / "second", key="id")
+    inner = lance.write_dataset(rows([7]), tmp_path / "second/data/later")
+    for purge in [
+        lambda: db.drop_table("outer", purge=True),
+        lambda: create(db, "outer", location=tmp_path / "second", mode="overwrite"),
+    ]:
+        with pytest.raises(pennon.InvalidInput, match="holds another table.*data/later"):
+            purge()
+    outer.upsert(rows([2]))
+    assert (outer.count(), held(lance.dataset(inner.uri))) == (2, [(7, "old")])
+
+
+def test_files_that_a_drop_kept_at_home_come_back_under_no_create(node, folder):
+    db, home = node.db, folder / "docs.lance"
+    create(db, "docs", location=home)
+    db.drop_table("docs")
+    for mode in ["create", "exist_ok", "overwrite"]:
+        with pytest.raises(pennon.AlreadyExists, match="kept its files"):
+            create(db, "docs", [3], location=home, mode=mode)
+        assert db.describe_namespace()["tables"] == []
+
+    create(db, "docs", [4], location=folder.parent / "elsewhere")
+    with pytest.raises(pennon.AlreadyExists, match="kept its files"):
+        create(db, "docs", [3], mode="overwrite")
+    assert held(db.open_table("docs")) == [(4, "old")]
+    assert held(lance.dataset(home)) == [(1, "old"), (2, "old")]
 
 
 def test_a_damaged_entry_is_not_believed(node, folder, tmp_path):
@@ -243,6 +300,55 @@ def test_a_node_takes_its_locations_from_another_catalog(start_node, tmp_path, m
     assert keeper.db.describe_namespace()["namespaces"] == db.list_tables() == []
     assert not data_files(location)
     assert held(lance.dataset(tmp_path / "stock")) == [(7, "old")]
+
+
+@pytest.fixture
+def careless_catalog():
+    """A catalog that checks nothing: its address, the location that it gives each name, and the names that it has."""
+    locations, names = {}, set()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            name, action = self.path.split("/")[-2:]
+            {"declare": names.add, "deregister": names.discard}.get(action, str)(name)
+            is_missing = action == "describe" and name not in names
+            self.send_response(404 if is_missing else 200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"error": "none"} if is_missing else {"location": locations[name]}).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield f"http://127.0.0.1:{server.server_port}", locations, names
+        server.shutdown()
+
+
+def test_a_catalog_s_locations_are_checked_as_an_admin_s_are(start_node, careless_catalog, folder, tmp_path):
+    address, locations, names = careless_catalog
+    db = start_node("--catalog", address).db
+    locations["docs"] = f"file://{tmp_path}/docs/"
+    docs = create(db, "docs")
+    (tmp_path / "photos").mkdir()
+    (tmp_path / "photos/cat.jpg").write_text("cat")
+    for location, reason in [
+        (tmp_path / "photos", "holds other files"),
+        (tmp_path / "docs/inner", "inside the table"),
+        (tmp_path / "docs", "location of table 'docs'"),
+        (folder, "holds the node's store"),
+    ]:
+        locations["new"] = locations["declared"] = str(location)
+        names.add("declared")
+        for name in ["new", "declared"]:
+            with pytest.raises((pennon.InvalidInput, pennon.AlreadyExists), match=f"{reason}|already exists"):
+                create(db, name)
+        assert names == {"docs", "declared"}
+
+    locations["declared"] = str(tmp_path / "docs")
+    for call in [lambda: db.open_table("declared", key="id"), lambda: db.drop_table("declared", purge=True)]:
+        with pytest.raises(pennon.AlreadyExists, match="location of table 'docs'"):
+            call()
+    docs.upsert(rows([3]))
+    assert docs.count() == 3
 
 
 def test_open_tables_outlast_their_catalog(start_node, tmp_path):

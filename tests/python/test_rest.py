@@ -249,3 +249,23 @@ def test_an_overwrite_in_parts_is_refused_where_sequences_would_drop_its_later_r
     status, body = send(node, "/v1/table/t/insert?mode=overwrite", stream(new))
     assert (status, table.count(), table.count("text = 'old'")) == (413, 20, 20)
     assert "sequence" in body["error"]
+
+
+def in_parts(last):
+    """More than one write takes under `--memory 128MiB`, and then `last`."""
+    wide = [rows([key], "x" * (1 << 20)) for key in range(10, 50)]
+    return stream(pa.concat_tables([*wide, last]))
+
+
+@pytest.mark.parametrize("action", ["create", "insert"])
+@pytest.mark.parametrize("flaw", ["cut off", "too large a row"])
+def test_an_overwrite_whose_last_part_is_bad_loses_nothing(start_node, action, flaw):
+    node = start_node("--memory", "128MiB")
+    node.db.create_table("t", rows=rows([1, 2]), key="id")
+    bad = in_parts(rows([3]))[:-20] if flaw == "cut off" else in_parts(rows([3], "x" * (33 << 20)))
+    status, reply = send(node, f"/v1/table/t/{action}?mode=overwrite", bad)
+    assert status in (400, 413), reply
+    assert sorted(node.db.open_table("t").scan()["id"].to_pylist()) == [1, 2]
+
+    assert send(node, f"/v1/table/t/{action}?mode=overwrite", in_parts(rows([3])))[0] == 200
+    assert sorted(node.db.open_table("t").scan()["id"].to_pylist()) == [3, *range(10, 50)]

@@ -27,11 +27,13 @@ class Blobs(Base):
         """
         with ExitStack() as files, Exchange(self._connection, "UploadBlob") as call:
             file: Any = io.BytesIO(source) if isinstance(source, (bytes, bytearray, memoryview)) else source
+            size = memoryview(source).nbytes if isinstance(source, (bytes, bytearray, memoryview)) else 0
             if isinstance(source, (str, os.PathLike)):
                 file = files.enter_context(await self._connection.compute(open, source, "rb"))
+                size = os.fstat(file.fileno()).st_size
             if not hasattr(file, "read"):
                 raise InvalidInput(f"expected bytes, a path or a binary file, not {type(source).__name__}")
-            await call.send(pb.UploadBlobRequest(table=self.name))
+            await call.send(pb.UploadBlobRequest(table=self.name, size=size))
             while chunk := await self._connection.compute(file.read, _CHUNK_BYTES):
                 await call.send(build(pb.UploadBlobRequest, bytes=chunk))
             await call.send(pb.UploadBlobRequest(last=True))

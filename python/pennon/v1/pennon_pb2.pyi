@@ -187,7 +187,7 @@ class CreateNamespaceRequest(_message.Message):
     def __init__(self, namespace: _Optional[str] = ..., mode: _Optional[_Union[Mode, str]] = ..., properties: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class CreateTableRequest(_message.Message):
-    __slots__ = ["indexes", "key", "mode", "placement", "schema", "sequence", "settings", "shard_by", "shards", "table"]
+    __slots__ = ["indexes", "key", "mode", "placement", "schema", "sequence", "settings", "shard_by", "shards", "table", "trial"]
     INDEXES_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     MODE_FIELD_NUMBER: _ClassVar[int]
@@ -198,6 +198,7 @@ class CreateTableRequest(_message.Message):
     SHARDS_FIELD_NUMBER: _ClassVar[int]
     SHARD_BY_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    TRIAL_FIELD_NUMBER: _ClassVar[int]
     indexes: _containers.RepeatedCompositeFieldContainer[Index]
     key: _containers.RepeatedScalarFieldContainer[str]
     mode: Mode
@@ -208,7 +209,8 @@ class CreateTableRequest(_message.Message):
     shard_by: str
     shards: int
     table: str
-    def __init__(self, table: _Optional[str] = ..., schema: _Optional[bytes] = ..., key: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., indexes: _Optional[_Iterable[_Union[Index, _Mapping]]] = ..., shard_by: _Optional[str] = ..., sequence: _Optional[str] = ..., settings: _Optional[_Union[StreamSettings, _Mapping]] = ..., mode: _Optional[_Union[Mode, str]] = ..., placement: _Optional[_Union[Placement, _Mapping]] = ...) -> None: ...
+    trial: bytes
+    def __init__(self, table: _Optional[str] = ..., schema: _Optional[bytes] = ..., key: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., indexes: _Optional[_Iterable[_Union[Index, _Mapping]]] = ..., shard_by: _Optional[str] = ..., sequence: _Optional[str] = ..., settings: _Optional[_Union[StreamSettings, _Mapping]] = ..., trial: _Optional[bytes] = ..., mode: _Optional[_Union[Mode, str]] = ..., placement: _Optional[_Union[Placement, _Mapping]] = ...) -> None: ...
 
 class CreateTagRequest(_message.Message):
     __slots__ = ["name", "replace", "table", "version"]
@@ -800,14 +802,16 @@ class TextQuery(_message.Message):
     def __init__(self, query: _Optional[str] = ..., columns: _Optional[_Iterable[str]] = ..., all_words: bool = ...) -> None: ...
 
 class UploadBlobRequest(_message.Message):
-    __slots__ = ["bytes", "last", "table"]
+    __slots__ = ["bytes", "last", "size", "table"]
     BYTES_FIELD_NUMBER: _ClassVar[int]
     LAST_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
     bytes: bytes
     last: bool
+    size: int
     table: str
-    def __init__(self, table: _Optional[str] = ..., bytes: _Optional[bytes] = ..., last: bool = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., bytes: _Optional[bytes] = ..., last: bool = ..., size: _Optional[int] = ...) -> None: ...
 
 class UploadBlobUpdate(_message.Message):
     __slots__ = ["blob", "received"]

@@ -76,7 +76,7 @@ impl Table {
         arrays.truncate(ids.len());
         let bytes = column_bytes(&arrays);
         let part = Part::split(&Columns { ids: ids.into(), arrays }, bytes, 0, None, 1).unwrap().remove(0);
-        let plan = Plan { action, origin: Origin::default(), returns_keys: false };
+        let plan = Plan { action, origin: Origin::default(), returns_keys: false, blob_hashes: Default::default() };
         let ack = self.base.shards.shards()[0].submit(part, plan.into(), Sequence::default());
         ack.unwrap().wait().await.unwrap();
         self.rows.retain(|key, _| !keys.contains(key));

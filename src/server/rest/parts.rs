@@ -1,15 +1,21 @@
 //! Reads a body of any length, an Arrow IPC stream, as a series of batches that each fit one write.
 
 use std::collections::VecDeque;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{BufReader, BufWriter, Seek};
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
 use futures::TryStreamExt;
 
 use super::{Call, Failure, Outcome};
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::format::ipc::Decoder;
-use crate::runtime::compute_if_large;
+use crate::format::wal::column_bytes;
+use crate::runtime::{compute, compute_if_large};
 use crate::server::limits;
 
 /// Rows up to this size are one write, so they are stored or refused together.
@@ -19,11 +25,13 @@ pub(super) struct Parts {
     /// Gone once the stream has ended.
     decoder: Option<Decoder>,
     ready: VecDeque<RecordBatch>,
+    /// The parts that `check_all` has put aside.
+    checked: Option<StreamReader<BufReader<File>>>,
 }
 
 impl Default for Parts {
     fn default() -> Self {
-        Self { decoder: Some(Decoder::new(limits::REQUEST)), ready: VecDeque::new() }
+        Self { decoder: Some(Decoder::new(limits::REQUEST)), ready: VecDeque::new(), checked: None }
     }
 }
 
@@ -35,6 +43,13 @@ impl Parts {
 
     /// The caller is done with the part before.
     pub async fn next(&mut self, call: &mut Call) -> Outcome<Option<RecordBatch>> {
+        if let Some(mut checked) = self.checked.take() {
+            call.caller.release_request();
+            let (rows, checked) = compute(move || Ok((checked.next().transpose().map_err(failed)?, checked))).await?;
+            self.checked = Some(checked);
+            call.caller.grow(0, rows.as_ref().map_or(0, |rows| column_bytes(rows.columns()))).await?;
+            return Ok(rows);
+        }
         if self.ready.is_empty()
             && let Some(decoder) = self.decoder.take()
         {
@@ -46,6 +61,31 @@ impl Parts {
 
     pub fn may_have_more(&self) -> bool {
         !self.ready.is_empty() || self.decoder.is_some()
+    }
+
+    /// Has `check` see `first` and every part after it, and then starts over. So an overwrite destroys nothing for
+    /// rows that are then refused or never arrive. Several parts wait in a temporary file meanwhile.
+    pub async fn check_all<F: Future<Output = Result<()>>>(
+        &mut self,
+        call: &mut Call,
+        first: RecordBatch,
+        check: impl Fn(RecordBatch) -> F,
+    ) -> Outcome<RecordBatch> {
+        if !self.may_have_more() {
+            check(first.clone()).await?;
+            return Ok(first);
+        }
+        let file = BufWriter::new(tempfile::tempfile().map_err(failed)?);
+        let (mut aside, mut next) = (StreamWriter::try_new(file, first.schema_ref()).map_err(failed)?, Some(first));
+        while let Some(rows) = next {
+            check(rows.clone()).await?;
+            aside = compute(move || aside.write(&rows).map(|()| aside).map_err(failed)).await?;
+            next = self.next(call).await?;
+        }
+        let mut file = aside.into_inner().map_err(failed)?.into_inner().map_err(failed)?;
+        file.rewind().map_err(failed)?;
+        self.checked = Some(StreamReader::try_new_buffered(file, None).map_err(failed)?);
+        self.first(call).await
     }
 
     async fn read(&mut self, mut decoder: Decoder, call: &mut Call) -> Outcome<()> {
@@ -72,4 +112,8 @@ impl Parts {
         self.decoder = has_more.then_some(decoder);
         Ok(())
     }
+}
+
+fn failed(error: impl Display) -> Error {
+    Error::Unavailable(format!("an overwrite's temporary file in {} failed: {error}", std::env::temp_dir().display()))
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use lance_namespace::ErrorCode;
 use serde_json::{Value, json};
@@ -12,10 +13,10 @@ use super::{Call, Failure, Outcome, history, indexes, json_schema, reply, write}
 use crate::error::Error;
 use crate::format::dataset::{Dataset, physical_rows};
 use crate::query;
-use crate::schema::TableSchema;
+use crate::runtime::compute_if_large;
 use crate::server::access::Right;
 use crate::server::convert;
-use crate::table::{Definition, Files, Mode, Placement, Site, Table, check_rows, location_of};
+use crate::table::{Definition, Files, Mode, Placement, Site, Table, location_of};
 
 pub(super) const MODES: [(&str, Mode); 3] =
     [("create", Mode::Create), ("exist_ok", Mode::ExistOk), ("overwrite", Mode::Overwrite)];
@@ -52,11 +53,17 @@ pub(super) async fn create(call: &mut Call) -> Outcome {
     let (mode, placement) = (call.options.choice("mode", &MODES)?, placement(call)?);
     call.options.finish()?;
     let mut parts = Parts::default();
-    let first = parts.first(call).await?;
-    // An overwrite must not drop the old table for rows that are then refused.
-    let schema = TableSchema::define(&first.schema(), &[], &[])?;
-    check_rows(&schema, &first)?;
-    let created = catalog.create_at(&call.name, Definition::of(first.schema()), placement, mode).await;
+    let mut first = parts.first(call).await?;
+    let (definition, budget) = (Definition::of(first.schema()), call.caller.budget().clone());
+    let schema = definition.try_out(None, &budget)?;
+    if mode == Mode::Overwrite {
+        let check = |rows: RecordBatch| {
+            let (definition, budget) = (definition.clone(), budget.clone());
+            compute_if_large(rows.get_array_memory_size(), move || definition.try_out(Some(rows), &budget).map(|_| ()))
+        };
+        first = parts.check_all(call, first, check).await?;
+    }
+    let created = catalog.create_at(&call.name, definition, placement, mode).await;
     let (table, is_new) = created.map_err(naming_failure)?;
     if is_new {
         if let Err(failure) = write::append(call, &table, first, parts, 0).await {

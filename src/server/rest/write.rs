@@ -43,6 +43,9 @@ pub(super) async fn insert(call: &mut Call) -> Outcome {
             let refusal = "an overwrite of a table with a sequence column must fit in one write; nothing was stored";
             return Err(Error::TooLarge(refusal.into()).into());
         }
+        if parts.may_have_more() {
+            first = parts.check_all(call, first, |rows| table.clone().check_upsert(rows)).await?;
+        }
         stored = first.num_rows();
         catalog.overwrite(&call.name, first.clone()).await?;
         first = RecordBatch::new_empty(first.schema());

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use arrow::array::{ArrayData, AsArray, make_array};
+use arrow::array::{ArrayData, ArrayRef, AsArray, make_array};
 use arrow::datatypes::{ArrowNativeType, DataType};
 use arrow::util::bit_util::get_bit;
 
@@ -13,8 +13,11 @@ use super::known::Known;
 use super::marks::REMEMBERED;
 use crate::error::{Error, Result};
 use crate::format::notes::{Note, Notes, keys};
-use crate::schema::Keys;
+use crate::schema::{Descriptor, Keys};
 use crate::shard::write::{Action, Columns, Plan};
+
+/// Nothing that `describe` appends starts with this.
+const SENT_BLOB: u8 = 2;
 
 /// Which of the rows are new to the plan's round, and which are duplicates.
 pub(super) async fn sort(known: &Known, plan: &Plan, given: &Columns, notes: &mut Notes) -> Result<[Vec<u32>; 2]> {
@@ -28,14 +31,22 @@ pub(super) async fn sort(known: &Known, plan: &Plan, given: &Columns, notes: &mu
     notes.insert(&round, Note { value: [*number, 0], expires });
 
     let (columns, mut bytes) = (Vec::from_iter(given.arrays.iter().map(|array| array.to_data())), Vec::new());
+    let sent_blobs = |(id, array): (_, &ArrayRef)| {
+        let hashes = || Descriptor::all(array).map(|value| plan.blob_hashes.get(&value?.blob)).collect();
+        if known.schema().blob_columns().contains(id) { hashes() } else { Vec::new() }
+    };
+    let sent_blobs = Vec::from_iter(given.ids.iter().zip(&given.arrays).map(sent_blobs));
     let mut row_key = |row: usize| {
         bytes.clear();
         bytes.push(matches!(plan.action, Action::Delete).into());
-        for (id, column) in given.ids.iter().zip(&columns) {
+        for ((id, column), sent_blobs) in given.ids.iter().zip(&columns).zip(&sent_blobs) {
             // A column may be added between two tries, and is then null.
             if column.is_valid(row) {
                 bytes.extend(id.to_le_bytes());
-                describe(column, row..row + 1, &mut bytes)?;
+                match sent_blobs.get(row) {
+                    Some(Some(hash)) => bytes.extend([&[SENT_BLOB][..], &hash[..]].concat()),
+                    _ => describe(column, row..row + 1, &mut bytes)?,
+                }
             }
         }
         Ok(keys::row_in_round(&round, *number, &bytes))

@@ -69,7 +69,8 @@ impl Table {
         if returns_keys {
             self.check_keyed()?;
         }
-        let plan = Arc::new(Plan { action, origin, returns_keys });
+        let blob_hashes = if origin.round.is_some() { Box::pin(blobs.hashes()).await? } else { Default::default() };
+        let plan = Arc::new(Plan { action, origin, returns_keys, blob_hashes });
         let mut submission =
             Submission { table: self, plan: plan.clone(), sequence, patience, may_cut, has_begun: false };
         let Plan { action, origin, .. } = &*plan;

@@ -6,13 +6,14 @@ use arrow::array::{Array, RecordBatch};
 use arrow::compute::max;
 use bytesize::ByteSize;
 
+use crate::budget::Budget;
 use crate::error::{Error, Result};
 use crate::format::wal::column_bytes;
 use crate::query::filter::Filter;
 use crate::schema::{FieldId, TableSchema};
 use crate::shard::{Action, Columns, Matched, Others, Part, Rewrite, ranks};
-use crate::table::Table;
 use crate::table::blobs::Blobs;
+use crate::table::{Definition, Table};
 
 /// A batch as a user sends it.
 pub enum Change {
@@ -57,7 +58,7 @@ pub struct Routed {
     pub(super) parts: Vec<Part>,
     /// Whether a part may be cut up, since it is small next to what it becomes.
     pub(super) may_cut: bool,
-    pub(super) blobs: Blobs,
+    pub(in crate::table) blobs: Blobs,
     /// Whether the outcome is to have the keys of the rows that were not skipped.
     pub returns_keys: bool,
 }
@@ -92,7 +93,7 @@ impl Table {
         check_sequence(schema, sequence, &rows)?;
         let bytes = column_bytes(&rows.arrays);
         let may_cut = growth > 0 && !matches!(action, Action::Merge { others: Some(_), .. });
-        self.check_size(rows.rows(), if may_cut { bytes } else { bytes + growth * rows.rows() })?;
+        check_size(&self.budget, rows.rows(), if may_cut { bytes } else { bytes + growth * rows.rows() })?;
         Ok(Routed { parts: self.split(&rows, bytes, growth)?, action, may_cut, blobs, returns_keys: false })
     }
 
@@ -142,19 +143,33 @@ impl Table {
     pub fn least_bytes(&self, rows: usize) -> usize {
         (rows * self.schema().fixed_row_bytes()).min(self.budget.write_bytes())
     }
+}
 
-    fn check_size(&self, rows: usize, bytes: usize) -> Result<()> {
-        let limit = self.budget.write_bytes();
-        if bytes > limit {
-            return Err(Error::TooLarge(format!(
-                "the batch would take {} of memory, and this node's limit is {}; send at most {} rows or keys at a time",
-                ByteSize(bytes as u64),
-                ByteSize(limit as u64),
-                (rows as f64 * 0.9 * limit as f64 / bytes as f64) as usize,
-            )));
+impl Definition {
+    /// Fails if a new table would refuse these rows, so that an overwrite need not drop the old one to find out.
+    pub fn try_out(&self, rows: Option<RecordBatch>, budget: &Budget) -> Result<TableSchema> {
+        let ((schema, _), mut blobs) = (self.check()?, Blobs::default());
+        let Some(rows) = rows else { return Ok(schema) };
+        let rows = whole(&schema, &blobs.take_from(&schema, rows)?)?;
+        if let Some(uri) = blobs.any_referred() {
+            return Err(Error::Invalid(format!("a new table has no stored blobs, such as {uri}; send their bytes")));
         }
-        Ok(())
+        check_sequence(&schema, self.streams(&schema)?.sequence, &rows)?;
+        check_size(budget, rows.rows(), column_bytes(&rows.arrays)).map(|()| schema)
     }
+}
+
+fn check_size(budget: &Budget, rows: usize, bytes: usize) -> Result<()> {
+    let limit = budget.write_bytes();
+    if bytes > limit {
+        return Err(Error::TooLarge(format!(
+            "the batch would take {} of memory, and this node's limit is {}; send at most {} rows or keys at a time",
+            ByteSize(bytes as u64),
+            ByteSize(limit as u64),
+            (rows as f64 * 0.9 * limit as f64 / bytes as f64) as usize,
+        )));
+    }
+    Ok(())
 }
 
 fn whole(schema: &TableSchema, rows: &RecordBatch) -> Result<Columns> {
