@@ -1,12 +1,16 @@
-//! The change feed, read through restarts of the node.
+//! The change feed, read through restarts and failovers.
+
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use tonic::{Status, Streaming};
 
+use crate::Result;
 use crate::ipc::decode_rows;
+use crate::link::Link;
+use crate::nodes::Nodes;
 use crate::proto::{ChangeChunk, ChangesRequest};
 use crate::retry::Retry;
-use crate::{Result, Stub};
 
 /// From [`Client::changes`](crate::Client::changes).
 ///
@@ -14,7 +18,9 @@ use crate::{Result, Stub};
 /// until it is whole, so one that is interrupted starts again, and its rows come twice.
 #[derive(Debug)]
 pub struct Changes {
-    stub: Stub,
+    nodes: Arc<Nodes>,
+    /// The node that is read from.
+    link: Arc<Link>,
     retry: Retry,
     /// What is left to read.
     request: ChangesRequest,
@@ -33,8 +39,8 @@ pub struct ChangeBatch {
 }
 
 impl Changes {
-    pub(crate) fn new(stub: Stub, retry: Retry, request: ChangesRequest) -> Self {
-        Self { stub, retry, request, chunks: None, partial: Vec::new() }
+    pub(crate) fn new(nodes: Arc<Nodes>, retry: Retry, request: ChangesRequest) -> Self {
+        Self { link: nodes.pick(&request.table), nodes, retry, request, chunks: None, partial: Vec::new() }
     }
 
     /// Waits for the next batch. `None` once the request's `until` is reached. It is safe to cancel.
@@ -45,6 +51,8 @@ impl Changes {
                 Err(error) => {
                     self.chunks = None;
                     self.partial.clear();
+                    self.nodes.failed(&self.link, &error);
+                    self.link = self.nodes.pick(&self.request.table);
                     self.retry.failed(error).await?;
                 }
             }
@@ -54,7 +62,7 @@ impl Changes {
     async fn receive(&mut self) -> Result<Option<ChangeBatch>> {
         let chunks = match &mut self.chunks {
             Some(chunks) => chunks,
-            unopened => unopened.insert(self.stub.changes(self.request.clone()).await?.into_inner()),
+            unopened => unopened.insert(self.link.stub.clone().changes(self.request.clone()).await?.into_inner()),
         };
         while let Some(chunk) = chunks.message().await? {
             self.partial.extend_from_slice(&chunk.arrow);

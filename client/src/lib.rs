@@ -2,19 +2,26 @@
 //!
 //! [`Client::write`] makes one [`Write`], and a [`Writer`] pipelines many. Both reconnect and send again by
 //! themselves, and the node applies each write once. A [`Producer`] keeps that promise when the program itself starts
-//! again. [`Changes`] follows the change feed.
+//! again. [`Changes`] follows the change feed. Given several nodes of a cluster, all of these go on through another
+//! when one fails, and rows go straight to their owners.
 //!
 //! `examples/pipeline.rs` is a whole program.
 
+mod bucket;
 mod changes;
 mod client;
+mod delivery;
 mod ipc;
+mod link;
+mod nodes;
 mod options;
 mod retry;
+mod route;
 mod rows;
 mod write;
 mod writer;
 
+pub use bucket::buckets;
 pub use changes::{ChangeBatch, Changes};
 pub use client::{Client, Stub};
 pub use ipc::{decode_schema, encode_rows, encode_schema};
@@ -34,6 +41,9 @@ pub mod proto {
 
 /// The largest message that a node accepts.
 pub const MAX_REQUEST_BYTES: usize = 256 << 20;
+
+/// Names the only node that may answer a call.
+pub const NODE_HEADER: &str = "pennon-node";
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

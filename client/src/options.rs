@@ -9,15 +9,8 @@ use tonic::service::Interceptor;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint};
 use tonic::{Request, Status};
 
-use crate::{Error, Result};
-
-/// HTTP/2's default window of 64 KiB would make a large reply wait on round trips.
-const WINDOW_BYTES: u32 = 16 << 20;
-const FRAME_BYTES: u32 = 1 << 20;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A job may be silent for hours, so a node that has vanished is found by pings, not by a deadline.
-const PING_INTERVAL: Duration = Duration::from_secs(30);
+use crate::link::Dialler;
+use crate::{Error, NODE_HEADER, Result};
 
 /// For [`Client::connect_with`](crate::Client::connect_with).
 #[derive(Clone)]
@@ -26,7 +19,8 @@ pub struct Options {
     pub api_key: Option<String>,
     /// An address that starts with `https://` has [`Tls::SystemRoots`] by default.
     pub tls: Option<Tls>,
-    /// How long writes and the change feed keep trying while the node is away or busy. Default: a minute.
+    /// How long writes and the change feed keep trying while the node is away or busy, and reads too if there are
+    /// several nodes. Default: a minute. With zero, the client calls only the addresses that it was given.
     ///
     /// A node remembers a client's batches for a day, so a longer time could apply one twice.
     pub retry_for: Duration,
@@ -57,32 +51,20 @@ impl Options {
         Self { api_key: variable("PENNON_API_KEY"), tls, ..Self::default() }
     }
 
-    pub(crate) fn endpoint(&self, address: &str) -> Result<Endpoint> {
-        let (scheme, authority) = address.split_once("://").unwrap_or(("http", address));
-        let tls = self.tls.as_ref().or((scheme == "https").then_some(&Tls::SystemRoots));
-        let endpoint = Endpoint::from_shared(format!("http{}://{authority}", if tls.is_some() { "s" } else { "" }))
-            .ok()
-            .filter(|endpoint| scheme == "https" || scheme == "http" && endpoint.uri().port().is_some())
-            .ok_or_else(|| Error::Invalid(format!("'{address}' is not an address; write it as HOST:PORT")))?
-            .tcp_nodelay(true)
-            .initial_stream_window_size(WINDOW_BYTES)
-            .initial_connection_window_size(4 * WINDOW_BYTES)
-            .max_frame_size(FRAME_BYTES)
-            .connect_timeout(CONNECT_TIMEOUT)
-            .http2_keep_alive_interval(PING_INTERVAL);
-        let Some(tls) = tls else { return Ok(endpoint) };
-        let config = endpoint.tls_config(tls.config()?.timeout(CONNECT_TIMEOUT));
-        config.map_err(|source| Error::Connect { address: address.to_owned(), source })
+    /// The settings of a channel to one node.
+    pub fn endpoint(&self, address: &str) -> Result<Endpoint> {
+        Dialler::new(address, self)?.first()
     }
 
-    pub(crate) fn credentials(&self) -> Result<Credentials> {
+    /// What adds the API key to a call.
+    pub fn credentials(&self) -> Result<Credentials> {
         let header = |key: &String| {
             let header = format!("Bearer {}", key.trim()).parse::<AsciiMetadataValue>().ok().filter(|_| key.is_ascii());
             let mut header = header.ok_or_else(|| Error::Invalid("an API key is one line of ASCII".into()))?;
             header.set_sensitive(true);
             Ok(header)
         };
-        self.api_key.as_ref().map(header).transpose().map(Credentials)
+        self.api_key.as_ref().map(header).transpose().map(|key| Credentials { key, node: None })
     }
 }
 
@@ -93,7 +75,7 @@ impl fmt::Debug for Options {
 }
 
 impl Tls {
-    fn config(&self) -> Result<ClientTlsConfig> {
+    pub(crate) fn config(&self) -> Result<ClientTlsConfig> {
         let Self::Ca(path) = self else { return Ok(ClientTlsConfig::new().with_native_roots()) };
         let pem = std::fs::read(path)
             .map_err(|error| Error::Invalid(format!("cannot read the certificates in {}: {error}", path.display())))?;
@@ -103,12 +85,18 @@ impl Tls {
 
 /// Adds the API key to each call of a [`Stub`](crate::Stub).
 #[derive(Debug, Clone)]
-pub struct Credentials(Option<AsciiMetadataValue>);
+pub struct Credentials {
+    key: Option<AsciiMetadataValue>,
+    /// The id of the only node that may answer.
+    pub(crate) node: Option<AsciiMetadataValue>,
+}
 
 impl Interceptor for Credentials {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        if let Some(header) = &self.0 {
-            request.metadata_mut().insert("authorization", header.clone());
+        for (name, value) in [("authorization", &self.key), (NODE_HEADER, &self.node)] {
+            if let Some(value) = value {
+                request.metadata_mut().insert(name, value.clone());
+            }
         }
         Ok(request)
     }

@@ -10,7 +10,7 @@ use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamDecoder;
 use futures::{Stream, StreamExt, TryStreamExt};
-use tonic::Streaming;
+use tonic::{Response, Streaming};
 
 use crate::Result;
 use crate::proto::{RowChunk, Step};
@@ -20,15 +20,19 @@ pub struct Rows {
     chunks: Streaming<RowChunk>,
     decoder: StreamDecoder,
     undecoded: Buffer,
+    first: Option<RecordBatch>,
     steps: Vec<Step>,
 }
 
 impl Rows {
-    pub(crate) fn new(chunks: Streaming<RowChunk>) -> Self {
-        Self { chunks, decoder: StreamDecoder::new(), undecoded: Buffer::default(), steps: Vec::new() }
+    /// Waits for the first batch, since until then the read can be made again.
+    pub(crate) async fn begin(reply: Response<Streaming<RowChunk>>) -> Result<Self> {
+        let (chunks, decoder) = (reply.into_inner(), StreamDecoder::new());
+        let mut rows = Self { chunks, decoder, undecoded: Buffer::default(), first: None, steps: Vec::new() };
+        rows.first = rows.try_next().await?;
+        Ok(rows)
     }
 
-    /// Known once the stream has given a batch or ended.
     pub fn schema(&self) -> Result<SchemaRef> {
         Ok(self.decoder.schema().ok_or_else(|| ArrowError::IpcError("the reply has no schema".into()))?)
     }
@@ -50,6 +54,9 @@ impl Stream for Rows {
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.get_mut();
+        if let Some(batch) = this.first.take() {
+            return Poll::Ready(Some(Ok(batch)));
+        }
         loop {
             if let Some(batch) = this.decoder.decode(&mut this.undecoded)? {
                 return Poll::Ready(Some(Ok(batch)));

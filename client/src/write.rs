@@ -3,6 +3,7 @@
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 
+use crate::delivery::Parcel;
 use crate::ipc::{decode_rows, encode_parts};
 use crate::proto::write_request::Change;
 use crate::proto::{Filter, WriteAck, WriteRequest};
@@ -73,8 +74,8 @@ impl Write {
     }
 
     /// With no table, producer or number yet.
-    pub(crate) fn into_requests(self) -> Result<Vec<WriteRequest>> {
-        let Some((rows, wrap)) = &self.rows else { return Ok(vec![self.request]) };
+    pub(crate) fn into_requests(self) -> Result<Vec<Parcel>> {
+        let Some((rows, wrap)) = &self.rows else { return Ok(vec![(self.request, None)]) };
         let parts = encode_parts(rows, MAX_PART_BYTES)?;
         let count = parts.len() as u32;
         // Each part would delete the rows of the others.
@@ -87,7 +88,12 @@ impl Write {
             more: part + 1 < count,
             ..self.request.clone()
         };
-        Ok(parts.into_iter().zip(0..).map(request).collect())
+        Ok(parts
+            .into_iter()
+            .zip(0..)
+            .map(request)
+            .map(|request| (request, (count == 1).then(|| rows.clone())))
+            .collect())
     }
 }
 

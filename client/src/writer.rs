@@ -3,16 +3,12 @@
 //! A request keeps its producer and number however often it is sent, and the node applies a number once. So after a
 //! failure it is enough to send again, in order, whatever has not been acknowledged.
 
-use std::collections::VecDeque;
-
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::Status;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use uuid::Uuid;
 
+use crate::delivery::{Delivery, Parcel};
 use crate::proto::{WriteAck, WriteRequest};
-use crate::retry::Retry;
-use crate::{Client, Error, Outcome, Result, Stub, Write};
+use crate::{Client, Error, Outcome, Result, Write};
 
 /// Enough to keep a shard's next group commit full while one is in flight.
 const MAX_UNACKNOWLEDGED: usize = 16;
@@ -86,17 +82,15 @@ struct Pipe {
     table: String,
     producer: String,
     anonymous: bool,
-    requests: UnboundedSender<WriteRequest>,
-    acks: UnboundedReceiver<Result<WriteAck>>,
+    requests: UnboundedSender<Parcel>,
+    acks: UnboundedReceiver<Result<Vec<WriteAck>>>,
     unacknowledged: usize,
     outcome: Outcome,
 }
 
 impl Pipe {
     fn new(client: &Client, table: &str, producer: String, anonymous: bool) -> Self {
-        let ((requests, queued), (replies, acks)) = (unbounded_channel(), unbounded_channel());
-        let delivery = Delivery { stub: client.stub(), retry: client.retry(), queued, sent: VecDeque::new(), replies };
-        tokio::spawn(delivery.run());
+        let (requests, acks) = Delivery::start(client);
         let outcome = Outcome::default();
         Self { table: table.to_owned(), producer, anonymous, requests, acks, unacknowledged: 0, outcome }
     }
@@ -105,11 +99,12 @@ impl Pipe {
     async fn send(&mut self, number: u64, write: Write) -> Result<()> {
         let requests = write.into_requests()?;
         self.wait_until(MAX_UNACKNOWLEDGED - 1).await?;
-        for request in requests {
+        for (request, rows) in requests {
             let (table, producer) = (self.table.clone(), self.producer.clone());
             self.unacknowledged += 1;
+            let request = WriteRequest { table, producer, number, anonymous: self.anonymous, ..request };
             // If the delivery has ended, its last reply says why.
-            _ = self.requests.send(WriteRequest { table, producer, number, anonymous: self.anonymous, ..request });
+            _ = self.requests.send((request, rows));
         }
         Ok(())
     }
@@ -123,65 +118,11 @@ impl Pipe {
     async fn wait_until(&mut self, unacknowledged: usize) -> Result<()> {
         while self.unacknowledged > unacknowledged || !self.acks.is_empty() || self.acks.is_closed() {
             let ended = || Error::Invalid("the writer has ended at an earlier error".into());
-            self.outcome.add(self.acks.recv().await.ok_or_else(ended)??)?;
+            for ack in self.acks.recv().await.ok_or_else(ended)?? {
+                self.outcome.add(ack)?;
+            }
             self.unacknowledged -= 1;
         }
         Ok(())
-    }
-}
-
-/// A task of its own, so that requests are sent again even while the caller waits for its source.
-struct Delivery {
-    stub: Stub,
-    retry: Retry,
-    queued: UnboundedReceiver<WriteRequest>,
-    /// Sent and not yet acknowledged, oldest first.
-    sent: VecDeque<WriteRequest>,
-    replies: UnboundedSender<Result<WriteAck>>,
-}
-
-impl Delivery {
-    async fn run(mut self) {
-        let replies = self.replies.clone();
-        tokio::select! {
-            () = replies.closed() => {}
-            delivered = self.deliver() => if let Err(error) = delivered { _ = replies.send(Err(error)) },
-        }
-    }
-
-    async fn deliver(&mut self) -> Result<()> {
-        // A call that the node ends while it is idle is no failure, and the next request opens another.
-        while let Some(first) = self.queued.recv().await {
-            self.sent.push_back(first);
-            while let Err(error) = self.call().await
-                && !self.sent.is_empty()
-            {
-                self.retry.failed(error).await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Goes on until the call fails, or the caller has gone.
-    async fn call(&mut self) -> Result<()> {
-        let (call, requests) = unbounded_channel();
-        // Where a request cannot be sent, the call has ended, and its replies say why.
-        self.sent.iter().for_each(|request| _ = call.send(request.clone()));
-        let mut acks = self.stub.write_stream(UnboundedReceiverStream::new(requests)).await?.into_inner();
-        loop {
-            tokio::select! {
-                request = self.queued.recv() => {
-                    let Some(request) = request else { return Ok(()) };
-                    _ = call.send(request.clone());
-                    self.sent.push_back(request);
-                }
-                ack = acks.message() => {
-                    let ack = ack?.ok_or_else(|| Status::unavailable("the node ended the stream early"))?;
-                    self.sent.pop_front();
-                    self.retry.succeeded();
-                    _ = self.replies.send(Ok(ack));
-                }
-            }
-        }
     }
 }

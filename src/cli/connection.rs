@@ -17,7 +17,7 @@ const START_UP: Duration = Duration::from_secs(2);
 #[derive(clap::Args)]
 #[command(next_help_heading = "Client options")]
 pub struct Connection {
-    /// The node. https://HOST:PORT implies --tls
+    /// The node, or several of a cluster with commas between. https://HOST:PORT implies --tls
     #[arg(long, global = true, env = "PENNON_SERVER", value_name = "HOST:PORT", default_value = DEFAULT_ADDRESS)]
     #[arg(hide_env_values = true)]
     server: String,
@@ -30,7 +30,7 @@ pub struct Connection {
     /// Use TLS, and trust the authorities in this PEM file
     #[arg(long, global = true, env = "PENNON_TLS_CA", value_name = "FILE", hide_env_values = true)]
     tls_ca: Option<String>,
-    /// How long a write or a feed that is under way waits for a node that has gone
+    /// How long a write or a feed that is under way, or any call to a cluster, waits for a node that has gone
     #[arg(long, global = true, value_name = "TIME", default_value = "60s", value_parser = duration)]
     retry_for: Duration,
 }

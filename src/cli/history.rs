@@ -38,14 +38,17 @@ pub struct Versions {
 
 impl Versions {
     pub async fn run(self, session: &mut Session) -> Result<()> {
-        let (mut stub, request) = (session.client.stub(), HistoryRequest { table: self.table });
-        let tags = stub.list_tags(request.clone()).await?.into_inner().tags;
+        let lists = session.client.repeat(HistoryRequest { table: self.table }, async |mut stub, request| {
+            Ok::<_, tonic::Status>((stub.list_tags(request.clone()).await?, stub.list_versions(request).await?))
+        });
+        let (tags, versions) = lists.await?;
+        let tags = tags.into_inner().tags;
         let describe = |proto::Version { version, unix_micros }| {
             let time = DateTime::from_timestamp_micros(unix_micros).unwrap_or_default();
             let names = Vec::from_iter(tags.iter().filter(|tag| tag.version == version).map(|tag| tag.name.as_str()));
             (version, time.to_rfc3339_opts(SecondsFormat::Secs, true), names)
         };
-        let versions = stub.list_versions(request).await?.into_inner().versions.into_iter().map(describe);
+        let versions = versions.into_inner().versions.into_iter().map(describe);
         let mut versions = versions.filter(|(_, _, tags)| !self.tagged || !tags.is_empty());
         if session.out.json {
             return versions.try_for_each(|(version, time, tags)| {
@@ -109,7 +112,7 @@ impl Restore {
     pub async fn run(self, session: &mut Session) -> Result<()> {
         self.confirm.ask(&format!("Take back every later write to '{}'?", self.table))?;
         let request = RestoreRequest { table: self.table, at: self.at.message() };
-        let version = session.client.stub().restore(request).await?.into_inner().version;
+        let version = session.client.live_stub().await?.restore(request).await?.into_inner().version;
         session.out.result(format!("restored, as version {version}"), json!({ "version": version }))
     }
 }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use pennon_client::Stub;
 use pennon_client::proto::{JobRequest, JobUpdate, OptimizeRequest, Report};
 use serde_json::json;
 use tonic::{Status, Streaming};
@@ -65,7 +66,7 @@ impl Target {
 impl Job {
     async fn run(self, table: &str, session: &mut Session) -> Result<()> {
         let started = Instant::now();
-        let report = self.follow(table, session).await?;
+        let report = session.client.repeat(self, |stub, job| job.follow(table, stub)).await?;
         let seconds = started.elapsed().as_secs_f64();
 
         let mut text =
@@ -94,8 +95,8 @@ impl Job {
         }
     }
 
-    async fn follow(self, name: &str, session: &Session) -> Result<Report> {
-        let (mut stub, table) = (session.client.stub(), name.to_owned());
+    async fn follow(self, name: &str, mut stub: Stub) -> Result<Report, Status> {
+        let table = name.to_owned();
         let updates = match self {
             Self::Flush => stub.flush(JobRequest { table }).await,
             Self::Compact => stub.compact(JobRequest { table }).await,
@@ -111,7 +112,7 @@ impl Job {
 }
 
 /// Shows a job's progress, and gives its last report.
-pub async fn follow(name: &str, mut updates: Streaming<JobUpdate>) -> Result<Report> {
+pub async fn follow(name: &str, mut updates: Streaming<JobUpdate>) -> Result<Report, Status> {
     loop {
         let update =
             updates.message().await?.ok_or_else(|| Status::unavailable("the node stopped before the job was done"))?;

@@ -200,7 +200,7 @@ struct Session {
 impl Session {
     async fn info(&self, table: &str) -> Result<TableInfo> {
         let request = OpenTableRequest { table: table.to_owned(), ..Default::default() };
-        Ok(self.client.stub().open_table(request).await?.into_inner())
+        Ok(self.client.repeat(request, async |mut stub, request| stub.open_table(request).await).await?.into_inner())
     }
 
     async fn schema(&self, table: &str) -> Result<Arc<TableSchema>> {

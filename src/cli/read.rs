@@ -105,7 +105,7 @@ impl Count {
             explain: explained,
             at: at.message(),
         };
-        let count = session.client.stub().count(request).await?.into_inner();
+        let count = session.client.count(request).await?;
         session.out.result(count.rows, json!({ "rows": count.rows }))?;
         explain(&count.steps, &session.out)
     }

@@ -22,7 +22,8 @@ pub struct Status {
 impl Status {
     pub async fn run(self, session: &mut Session) -> Result<()> {
         let request = StatusRequest { table: self.table.clone().unwrap_or_default(), disk: self.disk };
-        let node = session.client.stub().status(request).await?.into_inner();
+        let node =
+            session.client.repeat(request, async |mut stub, request| stub.status(request).await).await?.into_inner();
         session.out.result(self.text(&node)?, server::status::json(&node))
     }
 

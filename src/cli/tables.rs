@@ -35,7 +35,8 @@ impl Tables {
 }
 
 pub async fn names(session: &Session) -> Result<Vec<String>> {
-    let tables = session.client.stub().list_tables(ListTablesRequest {}).await?.into_inner().tables;
+    let listed = session.client.repeat(ListTablesRequest {}, async |mut stub, request| stub.list_tables(request).await);
+    let tables = listed.await?.into_inner().tables;
     if tables.is_empty() && !session.out.json {
         note("no tables");
     }
@@ -160,7 +161,7 @@ impl DropTable {
         let name = printable(&self.table).into_owned();
         self.confirm.ask(&format!("Drop the table '{}' for good?", self.table))?;
         let request = DropTableRequest { table: self.table.clone(), purge: self.purge };
-        let removed = session.client.stub().drop_table(request).await?.into_inner().bytes_removed;
+        let removed = session.client.live_stub().await?.drop_table(request).await?.into_inner().bytes_removed;
         session.out.result(
             format!("dropped {name}, and removed {}", size(removed)),
             json!({ "table": self.table, "bytes_removed": removed }),

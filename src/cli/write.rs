@@ -93,7 +93,7 @@ async fn ask(confirm: Confirm, verb: &str, table: &str, filter: &proto::Filter, 
         return Ok(());
     }
     let request = CountRequest { table: table.to_owned(), filter: Some(filter.clone()), ..Default::default() };
-    let rows = session.client.stub().count(request).await?.into_inner().rows;
+    let rows = session.client.count(request).await?.rows;
     clear_progress();
     confirm.ask(&format!("{verb} {} of '{table}'?", counted(rows, "row")))
 }
