@@ -16,7 +16,7 @@ from ._messages import Duration, Names, build
 from ._producer import PART_BYTES
 from ._rows import Encoder, Rows, split
 from ._table import WRITE_TIMEOUT, AsyncTable, Table
-from ._transport import AwaitingConnection, BlockingConnection, Connection, Endpoint, Progress, Tls
+from ._transport import Addresses, AwaitingConnection, BlockingConnection, Connection, Endpoint, Progress, Tls
 from ._twins import Awaiting, Blocking, operation
 from ._values import CONVERSION_ERRORS
 from .v1 import pennon_pb2 as pb
@@ -30,20 +30,20 @@ _REPEATED_KEYS = {
 }
 
 
-def connect(
-    address: str | None = None, *, api_key: str | None = None, tls: Tls = None, resend: bool = True
-) -> Database:
+def connect(address: Addresses = None, *, api_key: str | None = None, tls: Tls = None, resend: bool = True) -> Database:
     """The node at HOST:PORT, by default `PENNON_SERVER` or 127.0.0.1:7433. The first call opens the connection.
+
+    Several nodes of a cluster go in a list, or have commas between. Calls go on through another when one fails.
 
     `api_key` defaults to `PENNON_API_KEY`. `tls` is True, or the file of the certificate authorities to trust, which
     defaults to `PENNON_TLS_CA`. Unless `resend` is False, a write that finds the node unavailable is sent again until
-    its timeout, and is applied once.
+    its timeout, and is applied once. Only then does the client learn of other nodes, and call a table's owners.
     """
     return Database(BlockingConnection(Endpoint(address, api_key, tls), resend))
 
 
 def connect_async(
-    address: str | None = None, *, api_key: str | None = None, tls: Tls = None, resend: bool = True
+    address: Addresses = None, *, api_key: str | None = None, tls: Tls = None, resend: bool = True
 ) -> AsyncDatabase:
     """Like `connect`, for asyncio."""
     return AsyncDatabase(AwaitingConnection(Endpoint(address, api_key, tls), resend))
@@ -228,7 +228,7 @@ class _Calls(CatalogCalls, Generic[_Table]):
 
 
 class Database(_Calls[Table], Blocking):
-    """The tables of one node. Threads may share it. Every `timeout` is in seconds, and None is no limit."""
+    """The tables of a node or a cluster. Threads may share it. Every `timeout` is in seconds, and None is no limit."""
 
     _table = Table
 

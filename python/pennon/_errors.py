@@ -56,7 +56,7 @@ class Timeout(Unavailable):
 
 
 class Fenced(Error):
-    """Another node has taken the table over. Send the request there."""
+    """Another program has taken the table's shards over."""
 
 
 class Damaged(Error):

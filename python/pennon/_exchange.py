@@ -6,7 +6,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from ._errors import Unavailable
-from ._transport import Connection
+from ._transport import Connection, Link
 
 _WINDOW = 8
 
@@ -14,10 +14,12 @@ _WINDOW = 8
 class Exchange:
     """Use it in a `with`, which ends the call."""
 
-    def __init__(self, connection: Connection, method: str, hear: Callable[[Any], object] | None = None) -> None:
-        self._address = connection.address
+    def __init__(
+        self, connection: Connection, link: Link, method: str, hear: Callable[[Any], object] | None = None
+    ) -> None:
+        self._address = link.address
         self._hear = hear
-        self._call = connection.duplex(method)
+        self._call = connection.duplex(link, method)
         self._unanswered = 0
         self._last: Any = None
 

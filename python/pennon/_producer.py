@@ -3,6 +3,9 @@
 import os
 import uuid
 from collections.abc import Iterator
+from typing import NamedTuple
+
+import pyarrow as pa
 
 from . import _ipc
 from ._changes import Encoded
@@ -13,6 +16,23 @@ from .v1 import pennon_pb2 as pb
 
 # Parts this large fill a WAL entry well, and leave the node room for many at once.
 PART_BYTES = 8 << 20
+
+
+class Part(NamedTuple):
+    """A batch, or as much of it as goes in one request."""
+
+    request: bytes
+    """A serialised `WriteRequest`, which the other fields describe."""
+    ends_batch: bool
+    head: bytes
+    """The request without its rows."""
+    field: int
+    rows: pa.Table | None
+
+
+def with_rows(head: bytes, field: int, rows: pa.Table) -> bytes:
+    arrow = _ipc.write(rows)
+    return b"".join((head, field_header(field, len(arrow)), arrow))
 
 
 def fits(change: Encoded, limit: int) -> bool:
@@ -34,24 +54,22 @@ class Producer:
             self._head.round.CopyFrom(build(pb.Round, name=round[0], number=round[1]))
         self._last: int | None = 0 if name is None else None
 
-    def requests(self, change: Encoded, number: int | None, *, whole: bool) -> Iterator[tuple[bytes, bool]]:
-        """The next batch as serialised `WriteRequest`s, each with whether it is the last."""
+    def parts(self, change: Encoded, number: int | None, *, whole: bool) -> Iterator[Part]:
+        """The next batch."""
         request = build(pb.WriteRequest, number=self._next(number))
         self._last = request.number
         request.MergeFrom(self._head)
         request.MergeFrom(change.options)
         if change.rows is None:
-            yield request.SerializeToString(), True
+            head = request.SerializeToString()
+            yield Part(head, True, head, change.field, None)
             return
         for part in [change.rows] if whole else split(change.rows, PART_BYTES):
             # Parts are numbered by their last rows, so that one cut elsewhere is not taken for a part already applied.
             request.part += len(part)
             request.more = request.part < len(change.rows)
-            arrow = _ipc.write(part)
-            yield (
-                b"".join((request.SerializeToString(), field_header(change.field, len(arrow)), arrow)),
-                not request.more,
-            )
+            head = request.SerializeToString()
+            yield Part(with_rows(head, change.field, part), not request.more, head, change.field, part)
 
     def _next(self, number: int | None) -> int:
         if number is None:

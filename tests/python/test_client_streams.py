@@ -31,7 +31,7 @@ def counts(done):
 
 def test_a_write_whose_acknowledgement_is_lost_is_applied_once(patient, monkeypatch):
     log = patient.create_table("log", SCHEMA)
-    call, losses = log._connection.call, iter([True, True, False] * 2)
+    call, losses = log._connection._call, iter([True, True, False] * 2)
 
     async def loses_replies(*arguments):
         reply = await call(*arguments)
@@ -39,7 +39,7 @@ def test_a_write_whose_acknowledgement_is_lost_is_applied_once(patient, monkeypa
             raise pennon.Unavailable("the connection broke")
         return reply
 
-    monkeypatch.setattr(log._connection, "call", loses_replies)
+    monkeypatch.setattr(log._connection, "_call", loses_replies)
     assert [counts(log.upsert(rows([1, 2]))) for _ in range(2)] == [(0, 0, 2, 0)] * 2
     assert sorted(ids(log.scan())) == [1, 1, 2, 2]
 

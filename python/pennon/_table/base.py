@@ -7,6 +7,7 @@ import pyarrow as pa
 from .. import _indexes, _messages
 from .._producer import Producer
 from .._rows import Encoder
+from .._shares import Splitter
 from .._transport import Connection
 from ..v1 import pennon_pb2 as pb
 
@@ -31,6 +32,7 @@ class Base:
         self.sequence: str | None = info.sequence or None
         self.settings = _messages.plain_settings(info.settings)
         self._encoder = Encoder(self.schema, self.key)
+        self._splitter = Splitter(self.schema, self.key, self.sequence)
 
     async def _refresh(self, timeout: float | None) -> None:
         self._describe(await self._connection.call("OpenTable", pb.OpenTableRequest(table=self.name), timeout))

@@ -25,7 +25,8 @@ class Blobs(Base):
 
         Write a row with that value within an hour, or the blob is removed.
         """
-        with ExitStack() as files, Exchange(self._connection, "UploadBlob") as call:
+        link = await self._connection.answering()
+        with ExitStack() as files, Exchange(self._connection, link, "UploadBlob") as call:
             file: Any = io.BytesIO(source) if isinstance(source, (bytes, bytearray, memoryview)) else source
             size = memoryview(source).nbytes if isinstance(source, (bytes, bytearray, memoryview)) else 0
             if isinstance(source, (str, os.PathLike)):
@@ -52,7 +53,7 @@ class Blobs(Base):
         self, blob: Descriptor, offset: int = 0, length: int | None = None, *, timeout: float | None = None
     ) -> AsyncGenerator[bytes, None]:
         """Like `read_blob`, but streamed in bounded memory."""
-        chunks = self._connection.replies("ReadBlob", self._range(blob, offset, length), timeout)
+        chunks = await self._connection.stream("ReadBlob", self._range(blob, offset, length), timeout)
         try:
             while (chunk := await chunks.next()) is not None:
                 yield chunk.bytes

@@ -96,7 +96,7 @@ class Columns(Base):
         """
         source = each_batch(batches)
         hear = None if progress is None else lambda update: progress(_messages.plain(update))
-        with Exchange(self._connection, "Backfill", hear) as call:
+        with Exchange(self._connection, await self._connection.answering(), "Backfill", hear) as call:
             await call.send(build(pb.BackfillRequest, table=self.name, column=column))
             await call.wait()
             try:

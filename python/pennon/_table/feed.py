@@ -88,7 +88,10 @@ class Feed(Base):
         outage, resumable = Outage(self._connection.resend, timeout), True
         while True:
             left = None if deadline is None else deadline - time.monotonic()
-            chunks, arrow = self._connection.replies("Changes", request, left), []
+            chunks, arrow = (
+                self._connection.replies(self._connection.nodes.pick(self.name), "Changes", request, left),
+                [],
+            )
             try:
                 while (chunk := await chunks.next()) is not None:
                     arrow.append(chunk.arrow)

@@ -64,7 +64,7 @@ class Reads(Base, ABC, Generic[_Batches]):
     ) -> _Batches:
         """Like `scan`, but streamed from one snapshot in bounded memory. Closing the reader cancels the scan."""
         request = self._scan_request(where, columns, limit, params, False, at)
-        return await self._batches(self._connection.replies("Scan", request, timeout))
+        return await self._batches(await self._connection.stream("Scan", request, timeout))
 
     @operation
     async def count(

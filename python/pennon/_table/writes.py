@@ -9,8 +9,9 @@ from .._changes import Change, Delete, Encoded, Patch, Replace, Upsert
 from .._errors import InvalidInput
 from .._messages import Params, build
 from .._pipeline import Pipeline
-from .._producer import PART_BYTES, Producer, fits
+from .._producer import PART_BYTES, Part, Producer, fits
 from .._rows import Keys, Rows, each_batch
+from .._steering import Steering
 from .._twins import operation
 from ..v1 import pennon_pb2 as pb
 from .base import Base
@@ -18,6 +19,8 @@ from .base import Base
 # A node slows a writer that outruns it, so a write is given long enough to sit out a merge.
 WRITE_TIMEOUT = 120.0
 _ATOMIC_BYTES = 64 << 20
+# A smaller batch is forwarded in less time than it takes to open a stream to each owner.
+_LEAST_SPLIT_BYTES = 1 << 20
 
 _Progress = Callable[[Acknowledged], object] | None
 
@@ -160,15 +163,26 @@ class Writes(Base):
         encoded = await self._encoded(change, return_keys)
         producer = self._idle_producer() if name is None else Producer(self.name, name)
         if not fits(encoded, _ATOMIC_BYTES):
-            pipeline = Pipeline(self._connection, None, timeout)
-            return await pipeline.run(pipeline.send(producer.requests(encoded, change.number, whole=False)))
-        [(request, _)] = producer.requests(encoded, change.number, whole=True)
-        tally = Tally()
-        tally.add(await self._connection.insist("Write", request, timeout), True)
+            return await self._pipe(producer.parts(encoded, change.number, whole=False), timeout)
+        [part] = producer.parts(encoded, change.number, whole=True)
+        route = self._connection.nodes.route(self.name)
+        if route is not None and len(route.shards) > 1 and len(part.request) >= _LEAST_SPLIT_BYTES:
+            done = await self._pipe([part], timeout)
+        else:
+            tally, owner = Tally(), None if route is None else self._splitter.owner(part, route)
+            tally.add(await self._connection.insist("Write", part.request, timeout, owner), True)
+            done = tally.with_keys()
         # A failed write may still be on its way, so only this path lets the producer be used again.
         if name is None:
             self._idle_producers.append(producer)
-        return tally.with_keys()
+        return done
+
+    def _pipeline(self, progress: _Progress, timeout: float | None) -> Pipeline:
+        return Pipeline(self._connection, Steering(self._connection, self.name, self._splitter), progress, timeout)
+
+    async def _pipe(self, parts: Iterable[Part], timeout: float | None) -> Acknowledged:
+        pipeline = self._pipeline(None, timeout)
+        return await pipeline.run(pipeline.send(parts))
 
     def _idle_producer(self) -> Producer:
         """Calls that overlap must not share a producer, nor may a forked process use its parent's."""
@@ -186,11 +200,11 @@ class Writes(Base):
         progress: _Progress,
         timeout: float | None,
     ) -> Acknowledged:
-        pipeline = Pipeline(self._connection, progress, timeout)
+        pipeline = self._pipeline(progress, timeout)
 
         async def feed() -> None:
             async for change in changes:
                 encoded = await self._encoded(change, return_keys)
-                await pipeline.send(producer.requests(encoded, change.number, whole=fits(encoded, PART_BYTES)))
+                await pipeline.send(producer.parts(encoded, change.number, whole=fits(encoded, PART_BYTES)))
 
         return await pipeline.run(feed())

@@ -8,11 +8,10 @@ from typing import Any, Generic, TypeVar
 import grpc
 from google.protobuf.message import Message
 
-from .._errors import translate
 from .._twins import finish
-from .blocking import BlockingConnection
+from .blocking import BlockingDuplex
 from .connection import Connection, Duplex, Mailbox, Replies
-from .endpoint import Endpoint
+from .link import Link
 
 _T = TypeVar("_T")
 
@@ -32,15 +31,15 @@ class _Mailbox(Generic[_T]):
 
 
 class _Replies:
-    def __init__(self, call: Any, address: str) -> None:
+    def __init__(self, call: Any, link: Link) -> None:
         self._call = call
-        self._address = address
+        self._link = link
 
     async def next(self) -> Any:
         try:
             reply = await self._call.read()
         except grpc.RpcError as error:
-            raise translate(error, self._address) from None
+            raise self._link.failure(error) from None
         return reply if isinstance(reply, Message) else None
 
     def cancel(self) -> None:
@@ -58,6 +57,9 @@ class _Duplex:
         self._call = call
         self._reader = ThreadPoolExecutor(1, "pennon")
 
+    def is_over(self) -> bool:
+        return self._call.is_over()
+
     def send(self, request: bytes | None) -> None:
         self._call.send(request)
 
@@ -68,43 +70,28 @@ class _Duplex:
         self._call.cancel()
 
 
+def _start(link: Link, shape: str, method: str, request: object, timeout: float | None) -> Any:
+    return link.stub(grpc.aio, shape, method)(request, timeout=timeout, metadata=link.metadata)
+
+
 class AwaitingConnection(Connection):
-    def __init__(self, endpoint: Endpoint, resend: bool) -> None:
-        super().__init__(endpoint, resend)
-        self._blocking = BlockingConnection(endpoint, resend)
-
-    def _open(self) -> Any:
-        # A channel belongs to the event loop that runs when it is made, so it waits for the first call.
-        if self._channel is None:
-            self._channel = self._endpoint.channel(grpc.aio)
-        return self._channel
-
-    async def close(self) -> None:
-        await super().close()
-        await self._blocking.close()
-        if self._channel is not None:
-            await self._channel.close()
-
-    def _start(self, shape: str, method: str, request: object, timeout: float | None) -> Any:
-        return self._stub(shape, method)(request, timeout=timeout, metadata=self._endpoint.metadata)
-
-    async def call(self, method: str, request: Message | bytes, timeout: float | None) -> Any:
+    async def _call(self, link: Link, method: str, request: Message | bytes, timeout: float | None) -> Any:
         try:
-            return await self._start("unary_unary", method, request, timeout)
+            return await _start(link, "unary_unary", method, request, timeout)
         except grpc.RpcError as error:
-            raise translate(error, self.address) from None
+            raise link.failure(error) from None
 
-    async def chunks(self, method: str, request: Message, timeout: float | None) -> list[Any]:
+    async def _chunks(self, link: Link, method: str, request: Message, timeout: float | None) -> list[Any]:
         try:
-            return [chunk async for chunk in self._start("unary_stream", method, request, timeout)]
+            return [chunk async for chunk in _start(link, "unary_stream", method, request, timeout)]
         except grpc.RpcError as error:
-            raise translate(error, self.address) from None
+            raise link.failure(error) from None
 
-    def replies(self, method: str, request: Message, timeout: float | None) -> Replies:
-        return _Replies(self._start("unary_stream", method, request, timeout), self.address)
+    def replies(self, link: Link, method: str, request: Message, timeout: float | None) -> Replies:
+        return _Replies(_start(link, "unary_stream", method, request, timeout), link)
 
-    def duplex(self, method: str) -> Duplex:
-        return _Duplex(self._blocking.duplex(method))
+    def duplex(self, link: Link, method: str) -> Duplex:
+        return _Duplex(BlockingDuplex(link, method))
 
     def mailbox(self) -> Mailbox[Any]:
         return _Mailbox()

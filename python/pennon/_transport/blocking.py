@@ -8,10 +8,10 @@ from typing import Any, Generic, TypeVar
 import grpc
 from google.protobuf.message import Message
 
-from .._errors import InvalidInput, translate
+from .._errors import InvalidInput, Unavailable
 from .._twins import finish
 from .connection import Connection, Duplex, Mailbox, Replies
-from .endpoint import Endpoint
+from .link import Link
 
 _T = TypeVar("_T")
 
@@ -31,24 +31,29 @@ class _Mailbox(Generic[_T]):
 
 
 class _Replies:
-    def __init__(self, call: Any, address: str) -> None:
-        self._call = call
-        self._address = address
+    def __init__(self, link: Link, method: str, requests: Iterator[Any], timeout: float | None) -> None:
+        self._call = link.stub(grpc, "stream_stream", method)(requests, timeout, link.metadata)
+        self._link = link
+        self._is_cancelled = False
 
     async def next(self) -> Any:
         try:
             return next(self._call, None)
         except grpc.RpcError as error:
-            raise translate(error, self._address) from None
+            raise Unavailable("the call was cancelled") if self._is_cancelled else self._link.failure(error) from None
 
     def cancel(self) -> None:
+        self._is_cancelled = True
         self._call.cancel()
 
 
-class _Duplex(_Replies):
-    def __init__(self, call: Any, address: str, outbox: queue.SimpleQueue[bytes | None]) -> None:
-        super().__init__(call, address)
-        self._outbox = outbox
+class BlockingDuplex(_Replies):
+    def __init__(self, link: Link, method: str) -> None:
+        self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        super().__init__(link, method, iter(self._outbox.get, None), None)
+
+    def is_over(self) -> bool:
+        return bool(self._call.done())
 
     def send(self, request: bytes | None) -> None:
         self._outbox.put(request)
@@ -59,39 +64,23 @@ class _Duplex(_Replies):
 
 
 class BlockingConnection(Connection):
-    def __init__(self, endpoint: Endpoint, resend: bool) -> None:
-        super().__init__(endpoint, resend)
-        # Replies are read on the calling thread, instead of on one that is started for each call.
-        self._channel = endpoint.channel(grpc, ("SingleThreadedUnaryStream", 1))
-
-    def _open(self) -> Any:
-        return self._channel
-
-    async def close(self) -> None:
-        await super().close()
-        self._channel.close()
-
-    async def call(self, method: str, request: Message | bytes, timeout: float | None) -> Any:
+    async def _call(self, link: Link, method: str, request: Message | bytes, timeout: float | None) -> Any:
         try:
-            return self._stub("unary_unary", method)(request, timeout, self._endpoint.metadata)
+            return link.stub(grpc, "unary_unary", method)(request, timeout, link.metadata)
         except grpc.RpcError as error:
-            raise translate(error, self.address) from None
+            raise link.failure(error) from None
 
-    async def chunks(self, method: str, request: Message, timeout: float | None) -> list[Any]:
+    async def _chunks(self, link: Link, method: str, request: Message, timeout: float | None) -> list[Any]:
         try:
-            return list(self._stub("unary_stream", method)(request, timeout, self._endpoint.metadata))
+            return list(link.stub(grpc, "unary_stream", method)(request, timeout, link.metadata))
         except grpc.RpcError as error:
-            raise translate(error, self.address) from None
+            raise link.failure(error) from None
 
-    def replies(self, method: str, request: Message, timeout: float | None) -> Replies:
-        return _Replies(self._stream(method, iter([request]), timeout), self.address)
+    def replies(self, link: Link, method: str, request: Message, timeout: float | None) -> Replies:
+        return _Replies(link, method, iter([request]), timeout)
 
-    def duplex(self, method: str) -> Duplex:
-        outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        return _Duplex(self._stream(method, iter(outbox.get, None), None), self.address, outbox)
-
-    def _stream(self, method: str, requests: Iterator[Any], timeout: float | None) -> Any:
-        return self._stub("stream_stream", method)(requests, timeout, self._endpoint.metadata)
+    def duplex(self, link: Link, method: str) -> Duplex:
+        return BlockingDuplex(link, method)
 
     def mailbox(self) -> Mailbox[Any]:
         return _Mailbox()

@@ -1,7 +1,8 @@
-"""Where a node is, and how a channel to it is secured."""
+"""Where the given nodes are, and how a channel to a node is secured."""
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ import grpc
 
 from .._errors import InvalidInput
 
+Addresses = str | Iterable[str] | None
+"""HOST:PORT, or several in a list or with commas between."""
 Tls = bool | str | os.PathLike[str] | None
 """Whether to use TLS, or the file of the authorities to trust."""
 
@@ -22,23 +25,35 @@ _OPTIONS = [
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
     ("grpc.use_local_subchannel_pool", 1),
-    # A call without a deadline still ends if the node's machine vanishes.
-    ("grpc.keepalive_time_ms", 60_000),
     ("grpc.http2.max_pings_without_data", 0),
+]
+# A call without a deadline still ends if the node's machine vanishes. With nowhere else to go, there is no hurry.
+_PATIENT = [("grpc.keepalive_time_ms", 60_000)]
+# A frozen node is left in about the time that the others need to take its shards over.
+_WATCHFUL = [
+    ("grpc.keepalive_time_ms", 2000),
+    ("grpc.keepalive_timeout_ms", 3000),
+    ("grpc.http2.ping_timeout_ms", 3000),
+    # In spite of its name, this is the time allowed for connecting.
+    ("grpc.min_reconnect_backoff_ms", 3000),
+    # An address that is no longer called is no longer dialled.
+    ("grpc.client_idle_timeout_ms", 30_000),
 ]
 
 
 class Endpoint:
     """The arguments of `connect`, checked, with the environment's defaults. It can be pickled."""
 
-    def __init__(self, address: str | None, api_key: str | None, tls: Tls) -> None:
-        self.address = os.environ.get("PENNON_SERVER", "127.0.0.1:7433") if address is None else address
-        parts = re.fullmatch(r"(?:(https?)://)?([^/@\s]+:\d+)/?", self.address)
-        if parts is None:
-            # Whatever precedes an @ is likely to be a secret.
-            raise InvalidInput(f"a node's address is HOST:PORT, not {self.address.rpartition('@')[2]!r}")
-        scheme, self._target = parts.groups()
-        self._secure, self._authorities = _security(tls, scheme)
+    def __init__(self, address: Addresses, api_key: str | None, tls: Tls) -> None:
+        given = os.environ.get("PENNON_SERVER", "127.0.0.1:7433") if address is None else address
+        self.address = (
+            ",".join(map(str, given)) if isinstance(given, Iterable) and not isinstance(given, str) else str(given)
+        )
+        parsed = [_parse(part.strip()) for part in self.address.split(",")]
+        self.targets = list(dict.fromkeys(target for _, target in parsed))
+        if len(schemes := {scheme for scheme, _ in parsed if scheme}) > 1:
+            raise InvalidInput("addresses cannot mix http:// and https://")
+        self._secure, self._authorities = _security(tls, next(iter(schemes), None))
 
         key = os.environ.get("PENNON_API_KEY") if api_key is None else api_key
         # gRPC's own complaint about a header would quote it.
@@ -46,12 +61,31 @@ class Endpoint:
             raise InvalidInput("the API key must be a string of ASCII characters, without spaces or line breaks")
         self.metadata = (("authorization", f"Bearer {key}"),) if key else None
 
-    def channel(self, api: Any, *options: tuple[str, int]) -> Any:
+    def allows(self, target: str) -> bool:
+        """Whether a learned address is as safe as those given. Plain text to loopback may be a tunnel's near end."""
+        return self._secure or bool(_LOOPBACK.fullmatch(target)) or not all(map(_LOOPBACK.fullmatch, self.targets))
+
+    def channel(self, api: Any, target: str, *, watchful: bool) -> Any:
         """A channel from `grpc` or `grpc.aio`."""
-        settings = [*_OPTIONS, *options, ("grpc.enable_http_proxy", int(not _LOOPBACK.fullmatch(self._target)))]
+        settings: list[tuple[str, int | str]] = [*_OPTIONS, *(_WATCHFUL if watchful else _PATIENT)]
+        settings.append(("grpc.enable_http_proxy", int(not _LOOPBACK.fullmatch(target))))
+        if api is grpc:
+            # Replies are read on the calling thread, instead of on one that is started for each call.
+            settings.append(("SingleThreadedUnaryStream", 1))
         if not self._secure:
-            return api.insecure_channel(self._target, settings)
-        return api.secure_channel(self._target, grpc.ssl_channel_credentials(self._authorities), settings)
+            return api.insecure_channel(target, settings)
+        if target not in self.targets:
+            # Anyone can get a certificate for a name of their own, so only one that the user gave proves anything.
+            settings.append(("grpc.ssl_target_name_override", self.targets[0].rpartition(":")[0]))
+        return api.secure_channel(target, grpc.ssl_channel_credentials(self._authorities), settings)
+
+
+def _parse(address: str) -> tuple[str | None, str]:
+    """The scheme, and HOST:PORT."""
+    if (parts := re.fullmatch(r"(?:(https?)://)?([^/@\s]+:\d+)/?", address)) is None:
+        # Whatever precedes an @ is likely to be a secret.
+        raise InvalidInput(f"a node's address is HOST:PORT, not {address.rpartition('@')[2]!r}")
+    return parts[1], parts[2]
 
 
 def _security(tls: Tls, scheme: str | None) -> tuple[bool, bytes | None]:

@@ -7,7 +7,7 @@ from pyspark.sql.datasource import DataSource, DataSourceReader, DataSourceStrea
 from pyspark.sql.types import StructType
 
 from .._errors import InvalidInput
-from .._transport import Endpoint, Tls
+from .._transport import Addresses, Endpoint, Tls
 from ._feed import FeedReader
 from ._options import Options
 from ._read import ScanReader, SearchReader
@@ -20,7 +20,7 @@ __all__ = ["register"]
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 
-def register(spark: SparkSession, address: str | None = None, *, api_key: str | None = None, tls: Tls = None) -> None:
+def register(spark: SparkSession, address: Addresses = None, *, api_key: str | None = None, tls: Tls = None) -> None:
     """Makes `format("pennon")` known to a session. The other arguments are as for `pennon.connect`."""
     # Spark plans and runs jobs in other processes, which need not have this one's environment.
     endpoint = Endpoint(address, api_key, tls)
