@@ -106,6 +106,11 @@ pub fn now() -> DateTime<Utc> {
     SIMULATED.with_borrow(|simulated| simulated.as_ref().map_or_else(Utc::now, |(_, now)| *now))
 }
 
+/// `now`, in whole seconds since 1970.
+pub fn unix_seconds() -> u64 {
+    now().timestamp().max(0) as u64
+}
+
 /// Runs one step of a simulation on this thread. Ids follow from `seed`, the time of day is `now`,
 /// and `compute` uses no other thread.
 pub fn simulate(seed: u64, now: DateTime<Utc>, step: impl FnOnce()) {

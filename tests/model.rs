@@ -1,4 +1,4 @@
-//! Random writes of every kind, resends, jobs, restarts and commits by stock Lance, after which every read
+//! Random writes of every kind, resends, jobs, reshardings, restarts and commits by stock Lance, after which every read
 //! and the change feed must agree with a plain map. `PENNON_SEEDS=100..200` runs other seeds.
 
 use arrow::array::RecordBatchIterator;
@@ -128,7 +128,8 @@ async fn run(seed: u64) {
         let choice = trial.random.random_range(0..100);
         println!("seed {seed}, step {step}, choice {choice}");
         match choice {
-            0..65 => trial.write(&docs, step).await,
+            0..61 => trial.write(&docs, step).await,
+            61..65 => docs.reshard(trial.random.random_range(1..5)).await,
             65..73 => drop(docs.run(Job::Flush).await),
             73..79 => drop(docs.run(Job::Compact).await),
             79..83 => drop(docs.optimize().await),
@@ -145,9 +146,11 @@ async fn run(seed: u64) {
                         .unwrap();
                     let fault = *[Fault::Stall, Fault::StallReply].choose(&mut trial.random).unwrap();
                     let stall = docs.node.faults.once(Op::Put, part, fault);
+                    let shards = trial.random.random_bool(0.3).then(|| trial.random.random_range(1..5));
                     tokio::select! {
                         () = stall.met() => {}
-                        _ = docs.optimize() => {}
+                        _ = docs.optimize(), if shards.is_none() => {}
+                        _ = docs.node.catalog.reshard("docs", shards.unwrap_or(1), None), if shards.is_some() => {}
                     }
                 }
                 docs = world.crash(docs).await;

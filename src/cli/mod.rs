@@ -17,6 +17,7 @@ mod jobs;
 mod output;
 mod read;
 mod repair;
+mod reshard;
 mod serve;
 mod settings;
 mod status;
@@ -128,6 +129,8 @@ enum ClientCommand {
     Tag(history::Tag),
     /// Make a table what it was at a version or a tag
     Restore(history::Restore),
+    /// Change the number of a table's shards
+    Reshard(reshard::Reshard),
     /// List the tables, or describe one
     Tables(tables::Tables),
     /// Show the node's memory, and where each table's rows are
@@ -230,6 +233,7 @@ impl ClientCommand {
             Self::GetBlob(command) => command.run(session).await,
             Self::Versions(command) => command.run(session).await,
             Self::Tag(command) => command.run(session).await,
+            Self::Reshard(command) => command.run(session).await,
             Self::Restore(command) => command.run(session).await,
             Self::Get(command) => command.run(session).await,
             Self::Search(command) => command.run(session).await,

@@ -44,6 +44,8 @@ struct Stamp {
     note_files: Vec<ListedNotes>,
     #[prost(message, optional, tag = "1004")]
     feed: Option<FeedStart>,
+    #[prost(uint64, optional, tag = "1005")]
+    sealed_for: Option<u64>,
 }
 
 /// A file of notes that a manifest lists.
@@ -133,6 +135,21 @@ impl ShardManifest {
 
     pub fn is_sealed(&self) -> bool {
         self.lance.status() == pb::ShardStatus::Sealed
+    }
+
+    /// If a resharding has sealed the shard, the base version that it was to commit on.
+    pub fn sealed_for(&self) -> Option<u64> {
+        self.stamp.sealed_for
+    }
+
+    pub fn seal(&mut self, base_version: u64) {
+        self.lance.set_status(pb::ShardStatus::Sealed);
+        self.stamp.sealed_for = Some(base_version);
+    }
+
+    pub fn unseal(&mut self) {
+        self.lance.set_status(pb::ShardStatus::Active);
+        self.stamp.sealed_for = None;
     }
 
     /// The next version, so far unchanged, as `writer` writes it.

@@ -24,6 +24,11 @@ impl ShardPaths {
         }
     }
 
+    /// The folder of the shard's table.
+    pub fn table(&self) -> Path {
+        self.root.parent().and_then(|mem_wal| mem_wal.parent()).unwrap_or_default()
+    }
+
     pub fn version_hint(&self) -> Path {
         self.manifests.folder.clone().join("version_hint.json")
     }

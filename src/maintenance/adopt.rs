@@ -232,6 +232,9 @@ async fn has_unmerged_rows(dataset: &Dataset) -> Result<bool> {
 async fn drain(dataset: Arc<Dataset>, settings: shard::Settings, runtimes: &Runtimes) -> Result<()> {
     let mut head = Head::settle(dataset.clone(), None).await?;
     for id in shard::stored_ids(dataset.store(), &dataset.mem_wal_root()).await? {
+        if shard::is_retired(&dataset, id).await? {
+            continue;
+        }
         let shard =
             Shard::open(head.dataset(), head.schema.clone(), id, settings.without_maintenance(), runtimes.clone());
         let shard = shard.await?;

@@ -67,10 +67,13 @@ pub(super) fn recorded(dataset: &Dataset, settings: &Settings, schema: &Schema) 
     next.indexes.retain(|spec| {
         !indexes::is_dropped(dataset, &spec.name) && !replaced.iter().any(|column| column.id == spec.column)
     });
-    if let Some(old) = replaced.iter().find(|column| Some(column.id) == settings.shard_by)
-        && let Some(new) = next.columns.iter().find(|new| new.path == old.path)
-    {
-        next.shard_by = Some(new.id);
+    let routing = next.retired.iter_mut().map(|retired| &mut retired.sharding.column).chain([&mut next.shard_by]);
+    for shard_by in routing {
+        if let Some(old) = replaced.iter().find(|column| Some(column.id) == *shard_by)
+            && let Some(new) = next.columns.iter().find(|new| new.path == old.path)
+        {
+            *shard_by = Some(new.id);
+        }
     }
     next
 }

@@ -36,6 +36,12 @@ impl Head {
             if dataset.has_changes_past_feed().await? {
                 edit.settings.get_or_insert_with(|| head.settings().clone()).streams.break_feed();
             }
+            // Lance's restore brings old settings back, and the writes are in the shards that are open.
+            if let Some(known) = known.filter(|known| known.sharding().since > dataset.sharding().since) {
+                let settings = edit.settings.get_or_insert_with(|| head.settings().clone());
+                settings.set_sharding(known.sharding());
+                settings.retired = known.retired().to_vec();
+            }
             let deletes = edit.updated.len() + edit.removed.len() + edit.removed_indexes.len();
             if deletes == 0 && edit.settings.is_none() && dataset.has_intact_mem_wal() {
                 let Some(schema) = columns::loosened(&dataset, head.settings()) else { return Ok(head) };
@@ -148,6 +154,9 @@ fn check_same_table(dataset: &Dataset, known: Option<&Dataset>) -> Result<()> {
     let Some(known) = known else { return Ok(()) };
     if known.settings().is_some_and(|known| known.incarnation != settings.incarnation) {
         return Err(gone(dataset));
+    }
+    if known.sharding().since < settings.sharded_since {
+        return Err(Error::Unavailable(format!("{} has been given other shards", dataset.root())));
     }
     for old in &known.manifest().schema.fields {
         if dataset.manifest().schema.field_by_id(old.id).is_some_and(|new| new.data_type() != old.data_type()) {

@@ -139,7 +139,7 @@ impl Merge {
         let unsearched =
             dataset.fragments().iter().filter(|old| !self.superseded.contains_key(&dataset.key_index(old)));
         let mut unsearched: Vec<_> = unsearched.map(|old| (old, Bits::default())).collect();
-        // A fragment from before the table had its buckets names a shard that is gone, and may hold any key.
+        // A fragment from before the table was resharded names a shard that is gone, and may hold any key.
         let shards = dataset.shard_ids();
         for source in &self.sources {
             let mut targets: Vec<_> = unsearched.iter_mut().collect();

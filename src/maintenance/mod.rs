@@ -45,5 +45,5 @@ pub use leases::Lease;
 pub use progress::{Progress, Report};
 pub use repair::repair;
 pub use repeats::Keep;
-pub use reroute::{Routing, reroute};
+pub use reroute::{declare_key, reshard};
 pub use scheduler::Maintainer;

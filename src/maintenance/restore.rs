@@ -23,11 +23,6 @@ impl Maintainer {
         if dataset.file_version() != head.dataset().file_version() {
             return Err(refusal("its files are in another version of Lance's format than the table's are now"));
         }
-        // A fragment's name says which shard has its keys.
-        let routing = |settings: &Settings| (settings.shards > 1).then_some((settings.shards, settings.shard_by));
-        if dataset.settings().is_some_and(|then| routing(then) != routing(head.settings())) {
-            return Err(refusal("the table had other shards then"));
-        }
         let (then, key) = (past.schema(), head.schema.key());
         let is_there = |&id: &FieldId| {
             then.columns().contains(&id) && then.field(id).data_type() == head.schema.field(id).data_type()

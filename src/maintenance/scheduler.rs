@@ -14,7 +14,7 @@ use tokio_util::task::TaskTracker;
 use super::base::Base;
 use super::cleanup::Cleaner;
 use super::compaction::{self, Effort};
-use super::{Holds, Progress, disk_use, indexes, verify};
+use super::{Holds, Progress, disk_use, indexes, reroute, verify};
 use crate::error::{Error, Result};
 use crate::format::dataset::{Edit, Settings};
 use crate::runtime::Runtimes;
@@ -197,7 +197,9 @@ impl Maintainer {
         let mut cleaner = self.long_lane.lock().await;
         progress.stage("cleaning up");
         let cleaned = Box::pin(cleaner.run(&self.base, older_than, progress)).await;
-        cleaned.and(self.collect_shards(progress).await)
+        cleaned
+            .and(self.collect_shards(progress).await)
+            .and(Box::pin(reroute::collect_retired(&self.base, progress)).await)
     }
 
     async fn keep_merging(&self) -> Result<()> {

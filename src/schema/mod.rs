@@ -103,6 +103,13 @@ impl TableSchema {
         Ok(self.ids[position])
     }
 
+    /// As `column`, for one that is to route rows.
+    pub fn shard_column(&self, name: &str) -> Result<FieldId> {
+        let reason = "it is not a key column, so one key could end up in two shards";
+        let column = Some(self.column(name)?).filter(|column| self.key().contains(column));
+        column.ok_or_else(|| Error::Invalid(format!("cannot shard by '{name}': {reason}")))
+    }
+
     pub fn project(&self, columns: &[FieldId]) -> SchemaRef {
         let fields = columns.iter().map(|&column| self.arrow.fields()[self.position(column)].clone());
         Arc::new(Schema::new(fields.collect::<Vec<_>>()))

@@ -48,7 +48,8 @@ async fn read(
         after: convert::given(request.after.clone()),
         until: convert::given(request.until.clone()),
         snapshot: request.snapshot,
-        shard: request.shard.map(|shard| shard as usize),
+        shard: request.shard,
+        shards: request.shards,
         columns: table.columns(request.columns.as_ref().map(|columns| &columns.names[..]))?,
         previous: table.columns(Some(&request.previous))?,
     };

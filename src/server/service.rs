@@ -124,6 +124,12 @@ impl Pennon for Service {
         Ok(Response::new(convert::table_info(&table)?))
     }
 
+    async fn reshard(&self, request: Request<proto::ReshardRequest>) -> Reply<proto::TableInfo> {
+        let (caller, proto::ReshardRequest { table, shards, shard_by }) = Caller::of(request)?;
+        let table = caller.catalog(&table, Right::Admin)?.reshard(&table, shards, convert::given(shard_by)).await?;
+        Ok(Response::new(convert::table_info(&table)?))
+    }
+
     type ChangesStream = Stream<proto::ChangeChunk>;
 
     async fn changes(&self, request: Request<proto::ChangesRequest>) -> Reply<Self::ChangesStream> {

@@ -14,6 +14,7 @@ use uuid::Uuid;
 use super::backlog::stored_ids;
 use super::garbage::{self, Kept};
 use super::manifests::{self, Manifests};
+use super::seal;
 use crate::error::{Error, Result};
 use crate::format::dataset::Dataset;
 use crate::format::dataset::layout::MEM_WAL_SUFFIX;
@@ -87,11 +88,14 @@ async fn claim_epoch(
     };
     let mut previous = newest().await?;
     loop {
-        if previous.is_sealed() {
+        if let Some(version) = previous.sealed_for() {
+            Box::pin(seal::void(store, paths, version)).await?;
+        } else if previous.is_sealed() {
             return Err(Error::Invalid(format!("{} is sealed: another program is dropping it", paths.root)));
         }
         let mut claim = previous.next(id);
         claim.raise_epoch();
+        claim.unseal();
         manifests::write(store, paths, &claim).await?;
         let found = newest().await?;
         if found == claim {

@@ -2,7 +2,7 @@
 //!
 //! A change's order is its entry's position and its row in that. The manifest says after which position
 //! the feed is whole, and that moves before any entry is removed, so a reader that checks it after each
-//! read misses nothing.
+//! read misses nothing. A shard that this node does not hold is read from the store alone.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,13 +13,18 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use object_store::ObjectStoreExt;
 
-use super::Shard;
 use super::apply::read_entry;
+use super::seal::Sealed;
 use super::state::State;
+use super::{Shard, manifests};
 use crate::budget::Cached;
 use crate::error::{Error, Result};
-use crate::format::shard_manifest::FeedStart;
-use crate::format::wal::{Before, Entry, MAX_ENTRY_ROWS, Unfinished, payload_bytes};
+use crate::format::dataset::{Dataset, Feed, Retired, Sharding};
+use crate::format::shard_manifest::{FeedStart, ShardManifest};
+use crate::format::shard_paths::ShardPaths;
+use crate::format::wal::{Before, Entry, MAX_ENTRY_ROWS, Unfinished, WalCodec, payload_bytes};
+use crate::runtime::compute_if_large;
+use crate::schema::TableSchema;
 
 /// The changes of one entry have orders within this many of each other.
 pub const ENTRY_ORDERS: u64 = MAX_ENTRY_ROWS as u64;
@@ -36,6 +41,19 @@ pub struct Stretch {
 /// While this lives, new entries are kept in the cache.
 pub struct Following {
     _token: Arc<()>,
+}
+
+/// One shard's part of a feed.
+#[derive(Clone)]
+pub struct Log {
+    feed: u64,
+    source: Source,
+}
+
+#[derive(Clone)]
+enum Source {
+    Held(Arc<State>),
+    Stored(Arc<Dataset>, Arc<ShardPaths>, Arc<WalCodec>),
 }
 
 struct Recent(Bytes);
@@ -71,21 +89,52 @@ impl Shard {
         Following { _token: self.state.followers.clone() }
     }
 
-    /// The last stretch ends where `orders` do, which is not past `feed_end`.
-    pub fn changes(&self, id: u64, orders: Range<u64>) -> BoxStream<'static, Result<Stretch>> {
-        let (state, last) = (self.state.clone(), (orders.end - 1) / ENTRY_ORDERS);
-        let (early, late) = (state.clone(), state.clone());
-        let wanted = stream::iter(orders.start / ENTRY_ORDERS..=last).map(move |at| read(early.clone(), id, at));
+    pub fn log(&self, feed: u64) -> Log {
+        Log { feed, source: Source::Held(self.state.clone()) }
+    }
+}
+
+/// As `Shard::feed_orders`, for each shard of a retired sharding.
+pub async fn sealed_orders(base: &Dataset, retired: &Retired) -> Result<Vec<Range<u64>>> {
+    let orders = |(_, manifest): &(_, ShardManifest)| {
+        // A feed that had not started in the shard has nothing there.
+        let (start, end) =
+            (manifest.feed().filter(|start| Some(start.id) == retired.feed), manifest.flushed_position());
+        order_after(start.map_or(end, |start| start.after))..order_after(end)
+    };
+    Ok(Sealed::of(base, retired).await?.0.iter().map(orders).collect())
+}
+
+impl Log {
+    /// Of some of a sharding's shards, whoever holds them.
+    pub fn stored(
+        base: &Arc<Dataset>,
+        schema: &Arc<TableSchema>,
+        sharding: Sharding,
+        feed: u64,
+        shards: &[usize],
+    ) -> Vec<Self> {
+        let (ids, codec) = (base.ids_of(sharding), Arc::new(WalCodec::new(schema.clone())));
+        let paths = shards.iter().map(|&shard| Arc::new(ShardPaths::new(&base.mem_wal_root(), ids[shard])));
+        paths.map(|paths| Self { feed, source: Source::Stored(base.clone(), paths, codec.clone()) }).collect()
+    }
+
+    /// The last stretch ends where `orders` do, which is not past the feed's end.
+    pub fn changes(&self, orders: Range<u64>) -> BoxStream<'static, Result<Stretch>> {
+        let (log, last) = (self.clone(), (orders.end - 1) / ENTRY_ORDERS);
+        let (early, late) = (log.clone(), log.clone());
+        let wanted = stream::iter(orders.start / ENTRY_ORDERS..=last).map(move |at| early.clone().read(at));
         // The last of these may be part of a write that counts only if later entries complete it.
-        let further = stream::iter(last + 1..).then(move |at| read(late.clone(), id, at));
+        let further = stream::iter(last + 1..).then(move |at| late.clone().read(at));
         let entries = wanted.buffered(READ_AHEAD).chain(further).boxed();
         let writes = stream::try_unfold((entries, false), move |(mut entries, is_done)| {
-            let (state, orders) = (state.clone(), orders.clone());
+            let (log, orders) = (log.clone(), orders.clone());
             async move {
                 let mut unfinished = Unfinished::default();
                 while !is_done && let Some((position, entry)) = entries.try_next().await? {
                     if let Some(write) = unfinished.push(position, entry) {
-                        let stretches = stretches(&state, write, orders.start..orders.end.min(order_after(position)))?;
+                        let orders = orders.start..orders.end.min(order_after(position));
+                        let stretches = stretches(log.paths(), write, orders)?;
                         return Ok(Some((stream::iter(stretches).map(Ok), (entries, position >= last))));
                     }
                 }
@@ -94,16 +143,62 @@ impl Shard {
         });
         writes.try_flatten().boxed()
     }
+
+    fn paths(&self) -> &ShardPaths {
+        match &self.source {
+            Source::Held(state) => &state.paths,
+            Source::Stored(_, paths, _) => paths,
+        }
+    }
+
+    async fn read(self, position: u64) -> Result<(u64, Entry)> {
+        let path = self.paths().wal.path(position);
+        match self.source {
+            Source::Held(state) => {
+                let recent = state.store.cache().get::<Recent>(&path, 0);
+                let entry = read_entry(state.clone(), position, recent.map(|recent| recent.0.clone())).await;
+                if position <= whole_after(&state, self.feed)? { Err(expired()) } else { entry }
+            }
+            Source::Stored(base, paths, codec) => {
+                let Some(bytes) = base.store().get(&path).await? else {
+                    Box::pin(check_kept(&base, &paths, self.feed, position)).await?;
+                    return Err(Error::damaged(path, format!("WAL entry {position} is missing")));
+                };
+                let entry = compute_if_large(bytes.len(), move || codec.decode(bytes, &path)).await?;
+                // Only a stalled claim puts anything else in a slot that cleanup has emptied.
+                if entry.is_fence() {
+                    Box::pin(check_kept(&base, &paths, self.feed, position)).await?;
+                }
+                Ok((position, entry))
+            }
+        }
+    }
+}
+
+/// Asks the store whether the feed still has an entry.
+async fn check_kept(base: &Dataset, paths: &ShardPaths, feed: u64, position: u64) -> Result<()> {
+    let latest = Dataset::latest(base.store(), base.root()).await?;
+    let latest = latest.filter(|latest| latest.streams().feed.is_some_and(|now| now.id == feed));
+    let latest = latest.ok_or_else(broken_feed)?;
+    let is_listed = latest.feed_shardings(feed).into_iter().any(|kept| latest.ids_of(kept).contains(&paths.id));
+    let start = manifests::newest(base.store(), paths).await?.and_then(|manifest| manifest.feed());
+    if is_listed && start.is_some_and(|start| start.id == feed && start.after < position) {
+        return Ok(());
+    }
+    Err(expired())
 }
 
 /// Records that the table's present feed starts here, unless it has started.
 pub(super) async fn start(state: &State) -> Result<()> {
-    let Some(id) = state.streams.load().feed.as_ref().map(|feed| feed.id) else { return Ok(()) };
+    let Some(Feed { id, carried, .. }) = state.streams.load().feed.clone() else { return Ok(()) };
     let is_other = |start: Option<FeedStart>| start.is_none_or(|start| start.id != id);
     if !is_other(state.manifests.current().feed()) {
         return Ok(());
     }
-    let after = state.layers.load().active().wal_position;
+    let after = match carried == Some(id) {
+        true => state.manifests.current().flushed_position(),
+        false => state.layers.load().active().wal_position,
+    };
     let committed = state.manifests.commit(|next| {
         if is_other(next.feed()) {
             next.set_feed(FeedStart { id, after });
@@ -163,23 +258,17 @@ fn whole_after(state: &State, id: u64) -> Result<u64> {
     start.map(|start| start.after).ok_or_else(broken_feed)
 }
 
-async fn read(state: Arc<State>, id: u64, position: u64) -> Result<(u64, Entry)> {
-    let recent = state.store.cache().get::<Recent>(&state.paths.wal.path(position), 0);
-    let entry = read_entry(state.clone(), position, recent.map(|recent| recent.0.clone())).await;
-    if position <= whole_after(&state, id)? { Err(expired()) } else { entry }
-}
-
 pub fn expired() -> Error {
     gap("the changes after it are older than the feed's retention")
 }
 
 /// The changes of one write that lie within `orders`, and then an empty stretch at their end.
-fn stretches(state: &State, write: Vec<(u64, Entry)>, orders: Range<u64>) -> Result<Vec<Stretch>> {
+fn stretches(paths: &ShardPaths, write: Vec<(u64, Entry)>, orders: Range<u64>) -> Result<Vec<Stretch>> {
     let mut stretches = Vec::new();
     for (position, entry) in write.into_iter().filter(|(position, _)| position * ENTRY_ORDERS < orders.end) {
         let mut first = position * ENTRY_ORDERS;
         for batch in &entry.batches {
-            let foreign = || gap(format!("another program wrote entry {position} of {}", state.paths.root));
+            let foreign = || gap(format!("another program wrote entry {position} of {}", paths.root));
             let before = entry.before.as_ref().ok_or_else(foreign)?;
             let end = first + batch.num_rows() as u64;
             let step = batch.num_rows().div_ceil(payload_bytes(batch).div_ceil(STRETCH_BYTES).max(1));

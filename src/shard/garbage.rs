@@ -67,10 +67,11 @@ impl Kept {
         is_unlisted || files.iter().filter_map(Weak::upgrade).any(|file| file.path == *path)
     }
 
-    fn is_read(&self, root: &Path) -> bool {
+    /// Whether a read has the generation in this folder, or one below it.
+    pub fn is_read(&self, root: &Path) -> bool {
         let mut generations = self.generations.lock();
         generations.retain(|(_, segment)| segment.strong_count() > 0);
-        generations.iter().any(|(kept, _)| kept == root)
+        generations.iter().any(|(kept, _)| kept.prefix_matches(root))
     }
 }
 

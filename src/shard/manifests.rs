@@ -61,6 +61,10 @@ impl Manifests {
         loop {
             let mut next = self.current().next(self.writer.id);
             change(&mut next);
+            // Other nodes keep what they have read of a sealed shard.
+            if next.sealed_for().is_some() && next.sealed_for() == self.current().sealed_for() {
+                return Err(Error::Unavailable(format!("{} is sealed", self.paths.root)));
+            }
             match write(&self.store, &self.paths, &next).await? {
                 None => return self.advance(next),
                 Some(other) => self.advance(other)?,

@@ -11,8 +11,10 @@
 //! `claim` makes this node the owner, `manifests` and `lease` notice when it no longer is, and
 //! `garbage` removes what nothing needs. A `ShardSet` joins a table's shards and its base table
 //! into views, with the `masks` that hide superseded rows. `notes` keeps what the sequencer must remember
-//! besides rows, and `feed` reads changes back from the WAL.
+//! besides rows, and `feed` reads changes back from the WAL. A resharding ends shards with a `seal`, and the new
+//! ones find the notes of the old through their `ancestry`.
 
+mod ancestry;
 mod apply;
 mod backlog;
 mod claim;
@@ -28,6 +30,7 @@ mod manifests;
 mod masks;
 mod notes;
 mod rate;
+mod seal;
 mod sequencer;
 mod set;
 mod settings;
@@ -42,11 +45,13 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
+pub use self::ancestry::Ancestry;
 pub use self::backlog::{has_unmerged_rows, stored_ids};
 pub use self::claim::discard_shards;
 use self::commit::InTurn;
 pub use self::flush::Flushed;
 pub use self::layers::Generation;
+pub use self::seal::is_retired;
 use self::sequencer::Request;
 pub use self::sequencer::ranks;
 pub use self::set::ShardSet;
@@ -162,11 +167,6 @@ impl Shard {
     /// As `last_applied`, for a batch that it has any of, and also for a producer that a client made up.
     pub async fn last_begun(&self, producer: &str) -> Result<Option<u64>> {
         sequencer::noted_number(&self.state, &keys::progress(producer)).await
-    }
-
-    /// Those of some rows, which have their keys, that are routed to this shard.
-    pub fn own_rows(&self, rows: Columns) -> Result<Columns> {
-        self.state.own_rows(rows)
     }
 
     /// Writes everything submitted so far to generations.

@@ -15,7 +15,7 @@ use crate::format::notes::Notes;
 use crate::format::notes::file::{self, Written};
 use crate::format::shard_manifest::{ListedNotes, ShardManifest};
 use crate::format::shard_paths::ShardPaths;
-use crate::runtime::new_id;
+use crate::runtime::{new_id, unix_seconds as now};
 
 /// Fewer files than this are not worth a merge.
 const MERGED_AT_ONCE: usize = 4;
@@ -42,11 +42,6 @@ impl SharedNotes {
 pub(super) struct NoteFile {
     pub listed: ListedNotes,
     pub path: Path,
-}
-
-/// In seconds since 1970, as notes expire.
-pub(super) fn now() -> u64 {
-    crate::runtime::now().timestamp().max(0) as u64
 }
 
 pub(super) fn open(state: &State, listed: ListedNotes) -> Arc<NoteFile> {

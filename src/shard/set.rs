@@ -127,10 +127,10 @@ impl ShardSet {
         sizes.into_iter().map(|(bytes, rows)| bytes / (rows + 16)).fold(fixed, usize::max)
     }
 
-    /// Spares the files that reads of `old` still use. It is closed, and these are the same shards opened anew.
+    /// Spares the files that reads of `old` still use. It is closed, and these shards have taken the place of its own.
     pub fn inherit_reads(&self, old: &Self) {
         self.served.lock().extend(old.served.lock().iter().cloned());
-        for (new, old) in self.shards.iter().zip(&old.shards) {
+        for (new, old) in self.shards.iter().cycle().zip(&old.shards) {
             new.state.garbage.inherit_reads(&old.state.garbage);
         }
     }
@@ -182,7 +182,9 @@ impl ShardSet {
         let resolved = self.resolve().await?;
         let (mut base, mut upper) = (resolved.base.clone(), &resolved.shards[..]);
         if let Some(shard) = shard {
-            let owner = |id| resolved.dataset.fragment(id).and_then(layout::shard_of);
+            // A fragment of a shard that the table has left behind may hold any key.
+            let is_held = |id: &Uuid| self.shards.iter().any(|shard| shard.id() == *id);
+            let owner = |id| resolved.dataset.fragment(id).and_then(layout::shard_of).filter(is_held);
             base.live = base.live.in_fragments(|id| owner(id).is_none_or(|owner| owner == self.shards[shard].id()));
             upper = &upper[shard..=shard];
         }

@@ -81,6 +81,12 @@ impl Columns {
         schema.key().iter().filter_map(|&column| self.get(column).cloned()).collect()
     }
 
+    /// A copy, so that an unread acknowledgement does not hold on to the whole request.
+    pub fn copy_of_key(&self, schema: &TableSchema) -> Result<RecordBatch> {
+        let key = self.key(schema).into_iter().map(|column| lance_arrow::deepcopy::deep_copy_array_sliced(&column));
+        Ok(RecordBatch::try_new(schema.project(schema.key()), key.collect())?)
+    }
+
     pub fn slice(&self, start: usize, rows: usize) -> Self {
         if rows == self.rows() {
             return self.clone();

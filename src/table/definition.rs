@@ -42,16 +42,8 @@ impl Definition {
             LiveIndex::new(&spec.kind, field.data_type())
                 .map_err(|error| Error::Invalid(format!("cannot index column '{}': {error}", field.name())))?;
         }
-        let Some(name) = &self.shard_by else {
-            let first = schema.key().first().copied();
-            return Ok((schema, first));
-        };
-        let column = schema.column(name)?;
-        if !schema.key().contains(&column) {
-            return Err(Error::Invalid(format!(
-                "cannot shard by '{name}': it is not a key column, so one key could end up in two shards"
-            )));
-        }
-        Ok((schema, Some(column)))
+        let column = self.shard_by.as_ref().map(|name| schema.shard_column(name)).transpose()?;
+        let column = column.or(schema.key().first().copied());
+        Ok((schema, column))
     }
 }

@@ -1,4 +1,4 @@
-//! Random writes, changes of schema, backfills, tags and restores, with crashes in the middle of them.
+//! Random writes, changes of schema, backfills, reshardings, tags and restores, with crashes in the middle of them.
 //! Every read must agree with a plain map. `PENNON_SEEDS=100..200` runs other seeds.
 
 use pennon::schema::IndexKind;
@@ -117,7 +117,8 @@ async fn run(seed: u64) {
         let choice = random.random_range(0..100);
         println!("seed {seed}, step {step}, choice {choice}");
         match choice {
-            0..30 => model.upsert(&docs, random).await,
+            0..26 => model.upsert(&docs, random).await,
+            26..30 => docs.reshard(random.random_range(1..4)).await,
             30..38 => {
                 let ids = oracle::some_ids(random);
                 model.rows.retain(|id, _| !ids.contains(id));

@@ -160,6 +160,10 @@ impl Docs {
     }
 
     /// The first shard.
+    pub async fn reshard(&mut self, shards: u32) {
+        self.table = self.node.catalog.reshard("docs", shards, None).await.unwrap();
+    }
+
     pub fn shard(&self) -> &Arc<Shard> {
         &self.table.shards().shards()[0]
     }

@@ -204,6 +204,7 @@ def test_a_stream_starts_where_it_first_did_though_its_first_micro_batch_is_repe
     source = unregistered(node, changes=docs.cursors().latest if start == "cursor" else start)
     docs.upsert(rows([2]))
     first = source.streamReader(source.schema()).latestOffset({}, None)
+    docs.reshard(docs.shards + 1)
     docs.upsert(rows([3]))
 
     reader = source.streamReader(source.schema())

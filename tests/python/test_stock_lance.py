@@ -36,11 +36,13 @@ def generations(shard: Path) -> dict[int, Path]:
     return dict(sorted((int(path.name.rsplit("_", 1)[1]), path) for path in shard.glob("*_gen_*")))
 
 
-def read_all_layers(folder: Path) -> dict[int, int]:
+def read_all_layers(folder: Path, but=()) -> dict[int, int]:
     """Takes over each shard with the stock writer, which replays the WAL and flushes it when closed."""
     table = lance.dataset(folder / "docs.lance")
     snapshots = []
     for shard in shard_folders(folder):
+        if shard.name in but:
+            continue
         table.mem_wal_writer(shard.name).close()
         snapshot = ShardSnapshot(shard.name)
         for number, path in generations(shard).items():

@@ -12,20 +12,20 @@ use super::*;
 use crate::kit::feed::{by_key, changes_of, options, read, request};
 use crate::kit::model::{Changed, Write};
 
-fn with_feed() -> Definition {
+pub fn with_feed() -> Definition {
     Definition { options: options(), ..definition() }
 }
 
-async fn since(docs: &Docs, cursor: &str) -> Result<Vec<Changed>> {
+pub async fn since(docs: &Docs, cursor: &str) -> Result<Vec<Changed>> {
     Ok(read(&docs.table, request(&docs.table, Some(cursor)).await?).await?.0)
 }
 
-fn inserts(rows: Vec<Row>) -> Vec<Changed> {
+pub fn inserts(rows: Vec<Row>) -> Vec<Changed> {
     rows.into_iter().map(|row| (None, Some(row))).collect()
 }
 
 /// Each change must start from the row that the one before left.
-fn replay(copy: &mut BTreeMap<i64, Row>, changes: Vec<Changed>) {
+pub fn replay(copy: &mut BTreeMap<i64, Row>, changes: Vec<Changed>) {
     for (old, new) in changes {
         let id = old.as_ref().or(new.as_ref()).unwrap().id;
         assert_eq!(if let Some(new) = new { copy.insert(id, new) } else { copy.remove(&id) }, old);

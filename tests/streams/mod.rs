@@ -3,6 +3,7 @@
 mod conditions;
 mod feed;
 mod once;
+mod reshard;
 
 use std::sync::Arc;
 

@@ -1,4 +1,4 @@
-"""The change feed, and the settings that govern streams."""
+"""The change feed, and the settings and shards that govern streams."""
 
 import time
 from collections.abc import AsyncGenerator
@@ -48,6 +48,15 @@ class Feed(Base):
         self._describe(await self._connection.call("Configure", request, timeout))
 
     @operation
+    async def reshard(self, shards: int, *, shard_by: str | None = None, timeout: float | None = None) -> None:
+        """Moves the table to a new set of shards. Writers wait for a moment, and producers and cursors go on.
+
+        `shard_by` is the key column whose hash picks a row's shard, by default the one that does now.
+        """
+        request = build(pb.ReshardRequest, table=self.name, shards=shards, shard_by=shard_by)
+        self._describe(await self._connection.call("Reshard", request, timeout))
+
+    @operation
     async def cursors(self, *, timeout: float | None = None) -> Cursors:
         """The two ends of the change feed."""
         reply = await self._connection.insist("Cursors", pb.CursorsRequest(table=self.name), timeout)
@@ -63,12 +72,14 @@ class Feed(Base):
         columns: Names | None = None,
         previous: Names | None = None,
         shard: int | None = None,
+        shards: int | None = None,
         timeout: float | None = None,
     ) -> AsyncGenerator[Changes, None]:
         """Inserts, updates and deletes, in order for each key. The first batch is empty, and gives the schema.
 
         It starts `after` a cursor, by default at the present, and ends at `until` or else waits for more. With
         `snapshot` it first gives every row as an insert. `previous` names columns whose earlier values to give.
+        `shard` reads one share of the keys, out of `shards`, which is by default the table's number.
         After a break it resumes by itself, unless that would repeat part of a snapshot.
         """
         if "" in (after, until):
@@ -81,6 +92,7 @@ class Feed(Base):
             until=until,
             snapshot=snapshot,
             shard=shard,
+            shards=shards,
             columns=_messages.columns(columns),
             previous=_messages.names(previous),
         )

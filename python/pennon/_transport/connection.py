@@ -23,7 +23,7 @@ _Attempt = Callable[[Link, str, Any, float | None], Awaitable[_T]]
 _ROUTED = {"Get", "Scan", "Count", "Search"}
 _LOOKUPS = {"OpenTable", "ListTables", "DescribeTable", "DescribeNamespace", "Status", "ListVersions", "ListTags"}
 _JOBS = {"Flush", "Compact", "Optimize", "Verify"}
-_REPEATABLE = {*_ROUTED, *_LOOKUPS, *_JOBS, "ReadBlob"}
+_REPEATABLE = {*_ROUTED, *_LOOKUPS, *_JOBS, "ReadBlob", "Reshard"}
 # Longer than a node holds a call while shards move.
 _WORKING_SECONDS = 30.0
 

@@ -50,7 +50,7 @@ class FeedReader(DataSourceStreamReader, SupportsTriggerAvailableNow):
             return []
         span = {"after": (start or end)["cursor"], "until": end["cursor"], "snapshot": not start}
         with self._target.opened() as table:
-            return [InputPartition(span | {"shard": shard}) for shard in range(table.shards)]
+            return [InputPartition(span | {"shard": shard, "shards": table.shards}) for shard in range(table.shards)]
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
         with self._target.opened() as table:

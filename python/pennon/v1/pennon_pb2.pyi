@@ -100,10 +100,11 @@ class ChangeChunk(_message.Message):
     def __init__(self, arrow: _Optional[bytes] = ..., more: bool = ..., cursor: _Optional[str] = ...) -> None: ...
 
 class ChangesRequest(_message.Message):
-    __slots__ = ["after", "columns", "previous", "shard", "snapshot", "table", "until"]
+    __slots__ = ["after", "columns", "previous", "shard", "shards", "snapshot", "table", "until"]
     AFTER_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     PREVIOUS_FIELD_NUMBER: _ClassVar[int]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
     SHARD_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
@@ -112,10 +113,11 @@ class ChangesRequest(_message.Message):
     columns: Columns
     previous: _containers.RepeatedScalarFieldContainer[str]
     shard: int
+    shards: int
     snapshot: bool
     table: str
     until: str
-    def __init__(self, table: _Optional[str] = ..., after: _Optional[str] = ..., until: _Optional[str] = ..., snapshot: bool = ..., shard: _Optional[int] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ..., previous: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., after: _Optional[str] = ..., until: _Optional[str] = ..., snapshot: bool = ..., shard: _Optional[int] = ..., shards: _Optional[int] = ..., columns: _Optional[_Union[Columns, _Mapping]] = ..., previous: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Columns(_message.Message):
     __slots__ = ["names"]
@@ -505,6 +507,16 @@ class Report(_message.Message):
     set_aside: str
     versions_removed: int
     def __init__(self, rows_flushed: _Optional[int] = ..., rows_merged: _Optional[int] = ..., rows_rewritten: _Optional[int] = ..., rows_checked: _Optional[int] = ..., bytes_written: _Optional[int] = ..., bytes_removed: _Optional[int] = ..., bytes_checked: _Optional[int] = ..., versions_removed: _Optional[int] = ..., problems: _Optional[_Iterable[str]] = ..., repairs: _Optional[_Iterable[str]] = ..., losses: _Optional[_Iterable[str]] = ..., rows_lost: _Optional[int] = ..., set_aside: _Optional[str] = ...) -> None: ...
+
+class ReshardRequest(_message.Message):
+    __slots__ = ["shard_by", "shards", "table"]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
+    SHARD_BY_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    shard_by: str
+    shards: int
+    table: str
+    def __init__(self, table: _Optional[str] = ..., shards: _Optional[int] = ..., shard_by: _Optional[str] = ...) -> None: ...
 
 class RestoreRequest(_message.Message):
     __slots__ = ["at", "table"]

@@ -78,6 +78,8 @@ impl Dataset {
             return Err(Error::internal(format!("generation {generation} of shard {shard} is merged already")));
         }
         edit.marks().for_each(|mark| mem_wal.mark_merged(mark));
+        let forgotten = self.retired().iter().filter(|old| settings.retired.iter().all(|kept| kept.id != old.id));
+        forgotten.flat_map(|old| self.ids_of(old.sharding)).for_each(|shard| mem_wal.forget_merged(shard));
         let is_complete = |name: &&str| uncovered(&manifest.fragments, indexes.iter(), name).is_empty();
         let lost_rows = |name: &str| {
             edit.is_rewrite || !edit.filled.is_empty() || self.removed_indexes(edit).any(|index| index.name == name)

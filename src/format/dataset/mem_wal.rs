@@ -15,8 +15,6 @@ use crate::schema::FieldId;
 /// The most buckets that Lance allows.
 pub const MAX_SHARDS: u32 = 1024;
 
-/// The namespace in which LanceDB derives shard ids.
-const SHARD_NAMESPACE: Uuid = Uuid::from_u128(0x4c534d57_5249_5445_5f53_484152443031);
 const DETAILS_TYPE: &str = "/lance.table.MemWalIndexDetails";
 const DIR_ID_FIELD: u32 = 13;
 
@@ -33,11 +31,6 @@ pub(super) struct MemWal {
     added: Added,
     /// The fields of later versions still, as stored.
     unknown: Vec<u8>,
-}
-
-pub(super) fn shard_ids(shards: u32) -> Vec<Uuid> {
-    let name = |bucket| if shards == 1 { "unsharded".into() } else { format!("bucket-{bucket}") };
-    (0..shards).map(|bucket| Uuid::new_v5(&SHARD_NAMESPACE, name(bucket).as_bytes())).collect()
 }
 
 impl MemWal {
@@ -117,6 +110,11 @@ impl MemWal {
     pub fn mark_merged(&mut self, mark: pb::CompactedSsTable) {
         self.details.compacted_sstables.retain(|old| old.shard_id != mark.shard_id);
         self.details.compacted_sstables.push(mark);
+    }
+
+    pub fn forget_merged(&mut self, shard: Uuid) {
+        let shard = Some((&shard).into());
+        self.details.compacted_sstables.retain(|mark| mark.shard_id != shard);
     }
 
     /// An index that covers every fragment holds every merged generation. Any other keeps the

@@ -13,6 +13,7 @@ mod manifest_file;
 mod mem_wal;
 mod purge;
 mod settings;
+mod sharding;
 mod soundness;
 mod streams;
 mod support;
@@ -35,6 +36,7 @@ pub use commit::Edit;
 pub use deletions::write_deletions;
 pub use mem_wal::MAX_SHARDS;
 pub use settings::{Column, DEFAULT_RETENTION, Settings, State, key_names};
+pub use sharding::{Retired, Sharding};
 pub use streams::{Feed, Streams};
 pub use tags::Tag;
 pub use versions::{Version, list_versions};
@@ -191,11 +193,6 @@ impl Dataset {
     /// The key column that routes rows, unless the table has no key.
     pub fn shard_column(&self) -> Option<FieldId> {
         self.settings()?.shard_by
-    }
-
-    /// Shard n takes bucket n of `shard_column`.
-    pub fn shard_ids(&self) -> Vec<Uuid> {
-        mem_wal::shard_ids(self.settings().map_or(1, |settings| settings.shards))
     }
 
     /// The last generation of a shard that this version holds, or 0.

@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use lance_core::datatypes::{Field, Schema};
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_SHARDS, Streams};
+use super::{MAX_SHARDS, Retired, Streams};
 use crate::runtime;
 use crate::schema::{FieldId, IndexSpec, TableSchema};
 
@@ -75,6 +75,14 @@ pub struct Settings {
     pub shards: u32,
     /// The key column whose bucket picks a row's shard.
     pub shard_by: Option<FieldId>,
+    /// These two complete the table's `Sharding`.
+    #[serde(default)]
+    pub sharded_since: u64,
+    #[serde(default)]
+    pub first_order: u64,
+    /// Oldest first.
+    #[serde(default)]
+    pub retired: Vec<Retired>,
     pub dir_id: String,
     /// An empty table has no index segments to tell these from.
     pub indexes: Vec<IndexSpec>,
@@ -103,6 +111,9 @@ impl Settings {
             columns: Column::all(schema.lance()),
             shards,
             shard_by: schema.key().first().copied(),
+            sharded_since: 0,
+            first_order: 0,
+            retired: Vec::new(),
             dir_id: String::new(),
             indexes: schema.indexes().to_vec(),
             built: BTreeSet::new(),
@@ -117,7 +128,9 @@ impl Settings {
     pub(super) fn find(config: &HashMap<String, String>) -> anyhow::Result<Option<Self>> {
         let Some(json) = config.get(CONFIG_KEY) else { return Ok(None) };
         let settings: Self = serde_json::from_str(json).with_context(|| format!("its {CONFIG_KEY} is not valid"))?;
-        ensure!((1..=MAX_SHARDS).contains(&settings.shards), "its {CONFIG_KEY} names {} shards", settings.shards);
+        for shards in settings.retired.iter().map(|retired| retired.sharding.shards).chain([settings.shards]) {
+            ensure!((1..=MAX_SHARDS).contains(&shards), "its {CONFIG_KEY} names {shards} shards");
+        }
         Ok(Some(settings))
     }
 

@@ -33,6 +33,9 @@ pub struct Feed {
     pub previous: Vec<FieldId>,
     /// The last version that Pennon committed.
     pub seen: u64,
+    /// The id that it had when the table was last resharded. That feed is whole from the new shards' first entries on.
+    #[serde(default)]
+    pub carried: Option<u64>,
 }
 
 impl Default for Streams {
@@ -44,7 +47,7 @@ impl Default for Streams {
 
 impl Feed {
     pub fn new(retention: Duration) -> Self {
-        Self { id: feed_id(), retention, previous: Vec::new(), seen: 1 }
+        Self { id: feed_id(), retention, previous: Vec::new(), seen: 1, carried: None }
     }
 }
 

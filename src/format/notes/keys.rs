@@ -39,8 +39,8 @@ pub fn row_from(row_in_round: &[u8], sender: u64) -> Vec<u8> {
     [row_in_round, &sender.to_be_bytes()].concat()
 }
 
-pub fn sender(producer: &str) -> u64 {
-    u64::from_be_bytes(hash(producer.as_bytes()))
+pub fn fingerprint(bytes: &[u8]) -> u64 {
+    u64::from_be_bytes(hash(bytes))
 }
 
 fn hash<const BYTES: usize>(bytes: &[u8]) -> [u8; BYTES] {

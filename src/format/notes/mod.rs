@@ -20,6 +20,13 @@ pub struct Note {
     pub expires: u64,
 }
 
+impl Note {
+    /// Unless it has expired by `now`.
+    pub fn value_at(self, now: u64) -> Option<[u64; 2]> {
+        (self.expires > now).then_some(self.value)
+    }
+}
+
 /// The newest note of each key, in the order in which the keys first came.
 #[derive(Debug, Clone, Default)]
 pub struct Notes {

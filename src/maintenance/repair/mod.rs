@@ -57,6 +57,9 @@ pub async fn repair(store: &Store, root: &Path, served: Option<&StoredSegment>, 
         let paths = ShardPaths::new(&base.mem_wal_root(), id);
         breaks_feed |= repair.shard(&base, &paths, bucket, steps_back.then_some(&added)).await?;
     }
+    for (bucket, id) in base.retired_shards() {
+        breaks_feed |= repair.shard(&base, &ShardPaths::new(&base.mem_wal_root(), id), bucket, None).await?;
+    }
     repair.remove_versions(&base, damaged).await?;
     progress.stage("checking the base table");
     let outcome = repair.base(&base, served, breaks_feed).await;

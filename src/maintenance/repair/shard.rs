@@ -35,6 +35,10 @@ impl Repair<'_> {
         let newest = damaged.iter().map(|(version, _)| *version).fold(sound.version(), u64::max);
         let (schema, id) = (Arc::new(base.table_schema()?), runtime::new_id());
 
+        if steps_back && bucket == 0 && sound.sealed_for().is_some() {
+            self.lost("any writes since the table was resharded, which a damaged version recorded".into());
+        }
+
         // Each version that cannot be read may have been a claim, and this one is.
         let mut next = sound.next(id).renumbered(newest + 1);
         (sound.version()..=newest).for_each(|_| next.raise_epoch());

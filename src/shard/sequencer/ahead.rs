@@ -56,5 +56,5 @@ async fn read(state: Arc<State>, given: Weak<Columns>, plan: Arc<Plan>) -> Resul
     let columns = Vec::from_iter(known.schema().columns().iter().copied().filter(is_read));
     let (keys, rows) = (Keys::encode(&given.key(known.schema()))?, Vec::from_iter(0..given.rows() as u32));
     known.locate(&keys, rows.len()).await?.read(&rows, &columns).await?;
-    known.notes(&keys).await.map(drop)
+    known.notes(&keys, &given).await.map(drop)
 }

@@ -54,12 +54,12 @@ pub(super) async fn by_lookup(known: &Known, part: Part, plan: &Plan) -> Result<
         Action::Delete => DELETE,
         Action::Merge { matched, insert_missing, others } => {
             if let Some(others) = others {
-                Box::pin(decision.delete_others(known, &given, others)).await?;
+                Box::pin(decision.delete_others(known, plan, &given, others)).await?;
             }
             Rule { matched, insert_missing: *insert_missing, ..UPSERT }
         }
         Action::Matching { filter, rewrite } => {
-            Box::pin(decision.change_matching(known, given, filter.as_deref(), rewrite.as_ref())).await?;
+            Box::pin(decision.change_matching(known, plan, given, filter.as_deref(), rewrite.as_ref())).await?;
             return Ok(decision);
         }
     };
@@ -103,10 +103,7 @@ impl Decision {
         *count(&mut self.outcome) += rows.rows();
         self.outcome.rows += rows.rows();
         if plan.returns_keys && rows.rows() > 0 {
-            let schema = known.schema();
-            // A copy, so that an unread acknowledgement does not hold on to the whole request.
-            let key = rows.key(schema).into_iter().map(|column| lance_arrow::deepcopy::deep_copy_array_sliced(&column));
-            self.outcome.keys.push(RecordBatch::try_new(schema.project(schema.key()), key.collect())?);
+            self.outcome.keys.push(rows.copy_of_key(known.schema())?);
         }
         Ok(())
     }
@@ -119,10 +116,15 @@ impl Decision {
     async fn change_matching(
         &mut self,
         known: &Known,
-        keys: Columns,
+        plan: &Plan,
+        mut keys: Columns,
         filter: Option<&Filter>,
         rewrite: Option<&Rewrite>,
     ) -> Result<()> {
+        // An earlier shard that has done this write has left these keys as they should be.
+        if let Some(ancestry) = &known.ancestry {
+            keys = keys.take(&ancestry.undone(&plan.origin, &keys).await?.unwrap_or_default())?;
+        }
         let schema = known.schema();
         let stored = known.locate(&Keys::encode(&keys.key(schema))?, keys.rows()).await?;
         let passing = stored.passing(filter).await?;
@@ -146,7 +148,7 @@ impl Decision {
         Ok(())
     }
 
-    async fn delete_others(&mut self, known: &Known, given: &Columns, others: &Others) -> Result<()> {
+    async fn delete_others(&mut self, known: &Known, plan: &Plan, given: &Columns, others: &Others) -> Result<()> {
         let (schema, limit) = (known.schema(), known.state.store.budget().write_bytes());
         let at_most = limit / known.state.set()?.tombstone_bytes() + given.rows();
         let check = |rows: usize| {
@@ -174,6 +176,6 @@ impl Decision {
             keys.arrays.push(ranks::values(ranks, schema.field(column).data_type())?);
             keys.ids = Arc::from([schema.key(), &[column]].concat());
         }
-        self.change_matching(known, keys, Some(&others.filter), None).await
+        self.change_matching(known, plan, keys, Some(&others.filter), None).await
     }
 }

@@ -47,7 +47,7 @@ pub(super) async fn judge(known: &Known, given: &Columns, rule: Rule<'_>, decisi
     let sequence = known.streams.sequence.filter(|_| rule.ordered);
     let offered = sequence.and_then(|column| given.get(column)).map(|column| ranks(column)).transpose()?;
     // These two are kept up to date at each key's first row.
-    let mut greatest = greatest_sequences(known, &stored, &keys, &all, sequence).await?;
+    let mut greatest = greatest_sequences(known, given, &stored, &keys, &all, sequence).await?;
     let mut holders =
         Vec::from_iter(all.iter().map(|&row| if stored.has(row) { Holder::Stored } else { Holder::Nobody }));
     let condition = Condition::new(known, given, &stored, &all, rule.matched).await?;
@@ -103,6 +103,7 @@ pub(super) async fn judge(known: &Known, given: &Columns, rule: Rule<'_>, decisi
 /// For each row, the rank of its key's stored or remembered sequence.
 async fn greatest_sequences(
     known: &Known,
+    given: &Columns,
     stored: &Stored<'_>,
     keys: &Keys,
     all: &[u32],
@@ -111,7 +112,7 @@ async fn greatest_sequences(
     let Some(column) = column else { return Ok(vec![None; all.len()]) };
     let in_rows = ranks(&stored.read(all, &[column]).await?[0])?;
     let rank = |[rank, restores]: [u64; 2]| (restores == known.streams.restores).then_some(rank);
-    let remembered = known.notes(keys).await?.into_iter().map(|note| note.and_then(rank));
+    let remembered = known.notes(keys, given).await?.into_iter().map(|note| note.and_then(rank));
     Ok(in_rows.iter().zip(remembered).map(|(in_row, remembered)| in_row.max(remembered)).collect())
 }
 

@@ -12,10 +12,12 @@ use crate::format::notes::{Note, file};
 use crate::index::{RowId, RowSet};
 use crate::query::filter::Filter;
 use crate::query::{self, Trace};
+use crate::runtime::unix_seconds;
 use crate::schema::{FieldId, Keys, TableSchema};
 use crate::segment::{Masked, Segment};
+use crate::shard::Ancestry;
 use crate::shard::layers::Layers;
-use crate::shard::notes::{SharedNotes, now};
+use crate::shard::notes::SharedNotes;
 use crate::shard::state::State;
 use crate::shard::write::Columns;
 
@@ -33,13 +35,24 @@ pub(super) struct Known {
     /// Newest first, and so the `waiting` ones first.
     segments: Vec<Arc<dyn Segment>>,
     waiting: usize,
+    /// Like `segments`, it is set only for a write that looks rows up.
+    pub ancestry: Option<Ancestry>,
 }
 
 impl Known {
     /// Knows only notes.
     pub fn new(state: Arc<State>, streams: Arc<Streams>, waiting_notes: Vec<SharedNotes>) -> Self {
         let layers = state.layers.load_full();
-        Self { state, streams, now: now(), layers, waiting_notes, segments: Vec::new(), waiting: 0 }
+        Self {
+            state,
+            streams,
+            now: unix_seconds(),
+            layers,
+            waiting_notes,
+            segments: Vec::new(),
+            waiting: 0,
+            ancestry: None,
+        }
     }
 
     pub fn with_rows(mut self, waiting: Vec<Arc<dyn Segment>>) -> Result<Self> {
@@ -48,6 +61,7 @@ impl Known {
         let upper = self.layers.above(base.dataset().merged_generation(self.state.paths.id));
         self.waiting = waiting.len();
         self.segments = waiting.into_iter().chain(upper.rev().map(|layer| layer.segment)).collect();
+        self.ancestry = Ancestry::of(base.dataset());
         self.segments.push(base);
         Ok(self)
     }
@@ -56,12 +70,21 @@ impl Known {
         &self.state.schema
     }
 
+    /// The value of this shard's note, unless it has expired.
     pub async fn note(&self, key: &[u8]) -> Result<Option<[u64; 2]>> {
-        Ok(self.notes(&Keys::from_iter([key])).await?[0])
+        Ok(self.own_notes(&Keys::from_iter([key])).await?[0].and_then(|note| note.value_at(self.now)))
     }
 
-    /// The value of each key's note, unless it has expired.
-    pub async fn notes(&self, keys: &Keys) -> Result<Vec<Option<[u64; 2]>>> {
+    /// As `note`, for one key about each of `rows`. A shard that had the row before a resharding may have the note.
+    pub async fn notes(&self, keys: &Keys, rows: &Columns) -> Result<Vec<Option<[u64; 2]>>> {
+        let mut found = self.own_notes(keys).await?;
+        if let Some(ancestry) = self.ancestry.as_ref().filter(|_| !keys.is_empty()) {
+            Box::pin(ancestry.fill(keys, rows, &mut found)).await?;
+        }
+        Ok(found.into_iter().map(|note| note?.value_at(self.now)).collect())
+    }
+
+    async fn own_notes(&self, keys: &Keys) -> Result<Vec<Option<Note>>> {
         let mut found: Vec<Option<Note>> = vec![None; keys.len()];
         for notes in self.waiting_notes.iter().chain(self.layers.memtables.iter().rev().map(|layer| &layer.notes)) {
             let notes = notes.read();
@@ -75,7 +98,7 @@ impl Known {
                 Box::pin(file::find(&self.state.store, &stored.path, keys, &mut found)).await?;
             }
         }
-        Ok(found.into_iter().map(|note| Some(note.filter(|note| note.expires > self.now)?.value)).collect())
+        Ok(found)
     }
 
     /// The stored row of each of `rows`, whose keys these are. In a table with no key there is none.

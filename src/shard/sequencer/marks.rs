@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::known::Known;
 use crate::error::Result;
 use crate::format::notes::{Note, Notes, keys};
+use crate::format::wal::Origin;
 use crate::shard::state::State;
 use crate::shard::write::{Action, Part, Plan};
 
@@ -14,7 +15,7 @@ pub(super) const REMEMBERED: u64 = 7 * DAY;
 /// A producer that a client made up lives no longer than the client's resends.
 const REMEMBERED_ANONYMOUS: u64 = DAY;
 /// All of a request's rows, or all of a batch's requests.
-const ALL: u32 = u32::MAX;
+pub(in crate::shard) const ALL: u32 = u32::MAX;
 
 /// The number of a batch, then one of its requests and how many rows of that are done. Marks only rise.
 fn mark(number: u64, request: u32, rows: u32) -> [u64; 2] {
@@ -44,8 +45,13 @@ pub(super) async fn advance(known: &Known, plan: &Plan, part: &Part, notes: &mut
     if is_whole && !origin.anonymous {
         notes.insert(&keys::applied(&origin.producer), Note { value: [origin.number, 0], expires });
     }
-    let done = found.filter(|&found| found > mark(origin.number, origin.part, 0)).map_or(0, |found| found[1] as u32);
-    Ok(Some((done as usize).saturating_sub(part.first).min(part.rows())))
+    Ok(Some((rows_done(found, origin) as usize).saturating_sub(part.first).min(part.rows())))
+}
+
+/// How many of its rows of a request a shard with this mark has dealt with.
+pub(in crate::shard) fn rows_done(found: Option<[u64; 2]>, origin: &Origin) -> u32 {
+    let [start, end] = [0, ALL].map(|rows| mark(origin.number, origin.part, rows));
+    found.map_or(start, |found| found.clamp(start, end))[1] as u32
 }
 
 /// The batch number in one of a producer's notes.

@@ -22,7 +22,7 @@ use tokio::sync::{mpsc, oneshot};
 pub(super) use self::ahead::{ReadAhead, read_ahead};
 use self::decide::Decision;
 use self::known::Known;
-pub(super) use self::marks::noted_number;
+pub(super) use self::marks::{ALL, noted_number, rows_done};
 pub use self::ranks::ranks;
 use self::waiting::Waiting;
 use super::commit::{Command, Decided, InTurn};

@@ -24,8 +24,12 @@ pub(super) async fn sort(known: &Known, plan: &Plan, given: &Columns, notes: &mu
     let all = 0..given.rows() as u32;
     let Some((name, number)) = &plan.origin.round else { return Ok([all.collect(), Vec::new()]) };
     let (round, expires) = (keys::round(name), known.now + REMEMBERED);
+    let mut seen = known.note(&round).await?;
+    if let Some(ancestry) = known.ancestry.as_ref().filter(|_| seen.is_none()) {
+        seen = ancestry.greatest(&round).await?;
+    }
     // Its rows are forgotten. To call them duplicates would hide a checkpoint that was rolled back.
-    if let Some([highest, _]) = known.note(&round).await?.filter(|[highest, _]| highest > number) {
+    if let Some([highest, _]) = seen.filter(|[highest, _]| highest > number) {
         return Err(Error::Invalid(format!("round {number} of '{name}' is over: the table has seen round {highest}")));
     }
     notes.insert(&round, Note { value: [*number, 0], expires });
@@ -52,11 +56,12 @@ pub(super) async fn sort(known: &Known, plan: &Plan, given: &Columns, notes: &mu
         Ok(keys::row_in_round(&round, *number, &bytes))
     };
     let row_keys = (0..given.rows()).map(&mut row_key).collect::<Result<Vec<_>>>()?;
-    let earlier = known.notes(&row_keys.iter().map(Vec::as_slice).collect()).await?;
-    let sender = keys::sender(&plan.origin.producer);
-    let repeats = row_keys.iter().zip(&earlier).filter(|(_, earlier)| earlier.is_some());
-    let repeats = Vec::from_iter(repeats.map(|(key, _)| keys::row_from(key, sender)));
-    let mut earlier_counts = known.notes(&Keys::from_iter(repeats.iter().map(Vec::as_slice))).await?.into_iter();
+    let earlier = known.notes(&row_keys.iter().map(Vec::as_slice).collect(), given).await?;
+    let sender = keys::fingerprint(plan.origin.producer.as_bytes());
+    let repeats = Vec::from_iter(all.clone().filter(|&row| earlier[row as usize].is_some()));
+    let counters = Vec::from_iter(repeats.iter().map(|&row| keys::row_from(&row_keys[row as usize], sender)));
+    let counters = Keys::from_iter(counters.iter().map(Vec::as_slice));
+    let mut earlier_counts = known.notes(&counters, &given.take(&repeats)?).await?.into_iter();
 
     let (mut new, mut duplicates) = (Vec::new(), Vec::new());
     for ((row, key), earlier) in all.zip(&row_keys).zip(earlier) {

@@ -1,35 +1,30 @@
-//! Reads a table's changes from a cursor on, giving its shards turns, and waits for more.
+//! Reads a table's changes from a cursor on, in batches.
 
 mod cursor;
 mod shape;
 mod snapshot;
+mod walk;
 
-use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use futures::TryStreamExt;
-use futures::future::try_join_all;
 use futures::stream::BoxStream;
 
-use self::cursor::Cursor;
+use self::cursor::{Cursor, Share, unknown};
 use self::shape::Shape;
+use self::walk::{Leg, Walk};
 use super::Table;
 use crate::error::{Error, Result};
-use crate::format::dataset::Feed;
+use crate::format::dataset::{Dataset, Feed, Sharding};
 use crate::format::wal::payload_bytes;
 use crate::schema::FieldId;
-use crate::shard::feed::{ENTRY_ORDERS, Following, Stretch, expired};
+use crate::shard::feed::{broken_feed, expired};
 
-/// A shard with a backlog gives way to the next after this many WAL entries.
-const ENTRIES_PER_TURN: u64 = 64;
 /// Small entries are joined into batches of about this size.
 const BATCH_BYTES: usize = 1 << 20;
-/// How often a waiting reader makes sure that no other node has taken the table, and has the changes.
-const CONFIRM_EVERY: Duration = Duration::from_secs(5);
 
 /// The `.proto` file explains the fields.
 #[derive(Debug, Clone, Default)]
@@ -37,7 +32,8 @@ pub struct FeedRequest {
     pub after: Option<String>,
     pub until: Option<String>,
     pub snapshot: bool,
-    pub shard: Option<usize>,
+    pub shard: Option<u32>,
+    pub shards: Option<u32>,
     pub columns: Vec<FieldId>,
     pub previous: Vec<FieldId>,
 }
@@ -49,64 +45,99 @@ pub struct ChangeBatch {
 }
 
 pub struct ChangeReader {
-    table: Arc<Table>,
     shape: Arc<Shape>,
-    shards: Range<usize>,
-    at: Cursor,
-    until: Option<Cursor>,
     snapshot: Option<BoxStream<'static, Result<RecordBatch>>>,
-    /// The shard whose turn it is or last was, and what is left of that turn.
-    shard: usize,
-    turn: Option<BoxStream<'static, Result<Stretch>>>,
-    _following: Vec<Following>,
+    walk: Walk,
 }
 
 impl Table {
     /// The cursors before the oldest change that is kept, and after every write acknowledged before this call.
     pub async fn cursors(&self) -> Result<(String, String)> {
-        let (_, earliest, latest) = self.feed().await?;
+        let (feed, present) = self.feed().await?;
+        let oldest = self.leg(feed.id, self.shards.base().dataset().feed_shardings(feed.id)[0].since, &present).await?;
+        let (earliest, latest) = (oldest.cursor(feed.id, |kept| kept.start), present.cursor(feed.id, |kept| kept.end));
         Ok((earliest.to_string(), latest.to_string()))
     }
 
     pub async fn changes(self: &Arc<Self>, request: FeedRequest) -> Result<ChangeReader> {
-        let (feed, earliest, latest) = self.feed().await?;
-        let count = latest.orders.len();
-        let shards = request.shard.map_or(0..count, |shard| shard..shard + 1);
-        if shards.end > count {
-            return Err(Error::Invalid(format!("table '{}' has shards 0 to {}, and no other", self.name, count - 1)));
-        }
-        let parse = |text: &Option<String>| text.as_ref().map(|text| Cursor::parse(text, &latest)).transpose();
-        let (after, until) = (parse(&request.after), parse(&request.until));
-        if after.is_err() || until.is_err() {
-            // A successor's cursors lie past the end of what this node knows.
-            self.shards.check_for_successors().await?;
-        }
-        let (after, until) = (after?, until?);
-        if after.as_ref().is_some_and(|after| shards.clone().any(|at| after.orders[at] < earliest.orders[at])) {
+        let (feed, present) = self.feed().await?;
+        let latest = present.cursor(feed.id, |kept| kept.end);
+        let after = self.locate(request.after.as_deref(), feed.id, &present).await?;
+        let until = self.locate(request.until.as_deref(), feed.id, &present).await?.map(|(until, _)| until);
+        let is_given = after.is_some();
+        let (mut at, leg) = after.unwrap_or((latest, present.clone()));
+        at.share = self.share(&request, at.share, leg.sharding, present.sharding)?;
+        if Share::shards(at.share, leg.sharding).into_iter().any(|shard| at.orders[shard] < leg.orders[shard].start) {
             return Err(expired());
         }
-        let shape = Arc::new(Shape::new(self.schema().clone(), &feed, request.columns, request.previous)?);
-        let (at, snapshot) = if request.snapshot {
-            let (at, rows) = Box::pin(self.snapshot(feed.id, after, request.shard, shape.clone())).await?;
-            (at, Some(rows))
-        } else {
-            (after.unwrap_or(latest), None)
-        };
-        let following = self.shards.shards()[shards.clone()].iter().map(|shard| shard.follow()).collect();
-        let (table, shard) = (self.clone(), shards.start);
-        Ok(ChangeReader { table, shape, shards, at, until, snapshot, shard, turn: None, _following: following })
+        let shape = Arc::new(Shape::new(self.schema().clone(), &feed, request.columns, request.previous, at.share)?);
+        let mut snapshot = None;
+        if request.snapshot {
+            snapshot = Some(Box::pin(self.snapshot(&leg, &mut at, is_given, shape.clone())).await?);
+        }
+        Ok(ChangeReader { shape, snapshot, walk: Walk::new(self.shards.clone(), leg, at, until) })
     }
 
-    /// The feed, and its two ends.
-    async fn feed(&self) -> Result<(Feed, Cursor, Cursor)> {
+    /// The feed, and what the table's present shards have of it.
+    async fn feed(&self) -> Result<(Feed, Leg)> {
         self.shards.confirm_ownership().await?;
         let off =
             || Error::Invalid(format!("table '{}' has no change feed: give it a retention to turn it on", self.name));
-        let feed = self.streams().feed.ok_or_else(off)?;
-        let orders = Vec::from_iter(self.shards.shards().iter().map(|shard| shard.feed_orders(feed.id)));
-        let (starts, ends) = try_join_all(orders).await?.into_iter().map(|orders| (orders.start, orders.end)).unzip();
-        let (earliest, latest) = (Cursor { feed: feed.id, orders: starts }, Cursor { feed: feed.id, orders: ends });
-        Ok((feed, earliest, latest))
+        let (feed, since) = (self.streams().feed.ok_or_else(off)?, self.shards.base().dataset().sharding().since);
+        let present = Leg::of(&self.shards, feed.id, since).await?;
+        Ok((feed, present))
+    }
+
+    async fn leg(&self, feed: u64, since: u64, present: &Leg) -> Result<Leg> {
+        if since == present.sharding.since { Ok(present.clone()) } else { Leg::of(&self.shards, feed, since).await }
+    }
+
+    /// Reads a cursor, and finds the leg that it is in.
+    async fn locate(&self, text: Option<&str>, feed: u64, present: &Leg) -> Result<Option<(Cursor, Leg)>> {
+        let Some(cursor) = text.map(Cursor::parse).transpose()? else { return Ok(None) };
+        if cursor.feed == feed && cursor.since <= present.sharding.since {
+            let leg = self.leg(feed, cursor.since, present).await?;
+            if cursor.orders.len() == leg.orders.len()
+                && cursor.orders.iter().zip(&leg.orders).all(|(at, kept)| *at <= kept.end)
+            {
+                return Ok(Some((cursor, leg)));
+            }
+        }
+        // A successor's cursors lie past the end of what this node knows.
+        self.shards.check_for_successors().await?;
+        Err(if cursor.feed == feed { unknown() } else { broken_feed() })
+    }
+
+    /// The keys that a reader takes, whose cursor is in the sharding `then`, and was given for `earlier` keys.
+    fn share(
+        &self,
+        request: &FeedRequest,
+        earlier: Option<Share>,
+        then: Sharding,
+        now: Sharding,
+    ) -> Result<Option<Share>> {
+        if let Some(Share { bucket, count, column }) = earlier {
+            if request.shard != Some(bucket) || request.shards.is_some_and(|asked| asked != count) {
+                return Err(Error::Invalid(format!("the cursor was given to the reader of shard {bucket} of {count}")));
+            }
+            return if self.schema().key().contains(&column) { Ok(earlier) } else { Err(unknown()) };
+        }
+        let Some(bucket) = request.shard else {
+            return request.shards.map_or(Ok(None), |_| Err(Error::invalid("'shards' goes with 'shard'")));
+        };
+        // To guess how many readers there are could leave some keys to none of them.
+        if request.shards.is_none() && then.shards != now.shards {
+            return Err(Error::Invalid(format!(
+                "table '{}' had {} shards at this cursor and has {} now, so give the number of readers as 'shards'",
+                self.name, then.shards, now.shards
+            )));
+        }
+        let count = request.shards.unwrap_or(now.shards);
+        Dataset::check_shards(self.schema(), count)?;
+        if bucket >= count {
+            return Err(Error::Invalid(format!("table '{}' has shards 0 to {}, and no other", self.name, count - 1)));
+        }
+        Ok(then.column.map(|column| Share { bucket, count, column }))
     }
 }
 
@@ -129,53 +160,23 @@ impl ChangeReader {
             };
             return Ok(Some(self.batch(rows)));
         }
-        let (mut batches, mut bytes, before) = (Vec::new(), 0, self.at.clone());
+        let (mut batches, mut bytes, before) = (Vec::new(), 0, self.walk.at.clone());
         while bytes < BATCH_BYTES {
-            let Some(turn) = &mut self.turn else {
-                if self.at != before {
-                    break;
-                } else if !self.next_turn().await? {
-                    return Ok(None);
-                }
-                continue;
-            };
-            let Some(Stretch { orders, rows }) = turn.try_next().await? else {
-                self.turn = None;
-                continue;
-            };
-            if let Some((rows, before)) = rows {
-                let changes = self.shape.changes(&rows, &before, orders.start)?;
+            if let Some((stretch, first)) = self.walk.next_in_turn().await? {
+                let Some((rows, before)) = stretch.rows else { continue };
+                let changes = self.shape.changes(&rows, &before, first)?;
                 bytes += payload_bytes(&changes);
                 batches.push(changes);
+            } else if self.walk.at != before {
+                break;
+            } else if !self.walk.next_turn().await? {
+                return Ok(None);
             }
-            self.at.orders[self.shard] = orders.end;
         }
         Ok(Some(self.batch(concat_batches(self.schema(), &batches)?)))
     }
 
     fn batch(&self, rows: RecordBatch) -> ChangeBatch {
-        ChangeBatch { rows, cursor: self.snapshot.is_none().then(|| self.at.to_string()) }
-    }
-
-    /// Waits for the next shard with something to read. Returns false if none will have any.
-    async fn next_turn(&mut self) -> Result<bool> {
-        let set = self.table.shards.clone();
-        loop {
-            let progressed = set.progressed(self.shards.clone());
-            set.confirm_ownership().await?;
-            for shard in (self.shard + 1..self.shards.end).chain(self.shards.start..=self.shard) {
-                let (from, present) = (self.at.orders[shard], set.shards()[shard].feed_end(self.at.feed)?);
-                let end = self.until.as_ref().map_or(present, |until| until.orders[shard]);
-                if from < end {
-                    let end = end.min((from / ENTRY_ORDERS + ENTRIES_PER_TURN) * ENTRY_ORDERS);
-                    (self.shard, self.turn) = (shard, Some(set.shards()[shard].changes(self.at.feed, from..end)));
-                    return Ok(true);
-                }
-            }
-            if self.until.is_some() {
-                return Ok(false);
-            }
-            let _ = tokio::time::timeout(CONFIRM_EVERY, progressed).await;
-        }
+        ChangeBatch { rows, cursor: self.snapshot.is_none().then(|| self.walk.at.to_string()) }
     }
 }

@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, StructArray, new_null_array};
+use arrow::array::{
+    ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringArray, StructArray, new_null_array,
+};
 use arrow::buffer::NullBuffer;
 use arrow::compute::{filter_record_batch, not, or};
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 
+use super::cursor::Share;
 use crate::error::{Error, Result};
+use crate::format::bucket::buckets;
 use crate::format::dataset::Feed;
 use crate::format::wal::Before;
 use crate::schema::{FieldId, TableSchema};
@@ -18,11 +22,18 @@ pub(super) struct Shape {
     pub columns: Vec<FieldId>,
     previous: Vec<FieldId>,
     previous_fields: Fields,
+    share: Option<Share>,
     pub schema: SchemaRef,
 }
 
 impl Shape {
-    pub fn new(table: Arc<TableSchema>, feed: &Feed, asked: Vec<FieldId>, previous: Vec<FieldId>) -> Result<Self> {
+    pub fn new(
+        table: Arc<TableSchema>,
+        feed: &Feed,
+        asked: Vec<FieldId>,
+        previous: Vec<FieldId>,
+        share: Option<Share>,
+    ) -> Result<Self> {
         if let Some(&column) = previous.iter().find(|column| !feed.previous.contains(column)) {
             let name = table.field(column).name();
             return Err(Error::Invalid(format!("the feed does not record column '{name}': add it to feed_previous")));
@@ -42,7 +53,7 @@ impl Shape {
             return Err(Error::Invalid(format!("the feed adds a column '{taken}', so leave the table's own out")));
         }
         fields.extend(added);
-        Ok(Self { table, columns, previous, previous_fields, schema: Arc::new(Schema::new(fields)) })
+        Ok(Self { table, columns, previous, previous_fields, share, schema: Arc::new(Schema::new(fields)) })
     }
 
     /// Rows of a snapshot, with one array for each of `columns`.
@@ -52,7 +63,7 @@ impl Shape {
         if !self.previous.is_empty() {
             columns.push(new_null_array(&DataType::Struct(self.previous_fields.clone()), rows));
         }
-        Ok(RecordBatch::try_new(self.schema.clone(), columns)?)
+        self.own(RecordBatch::try_new(self.schema.clone(), columns)?)
     }
 
     /// Logged rows, of which the first has the order `first`. Deleting a missing key is no change.
@@ -77,6 +88,14 @@ impl Shape {
             columns.push(Arc::new(StructArray::try_new(self.previous_fields.clone(), values, Some(existed))?));
         }
         let changes = RecordBatch::try_new(self.schema.clone(), columns)?;
-        Ok(filter_record_batch(&changes, &or(&not(deletes)?, &before.existed)?)?)
+        self.own(filter_record_batch(&changes, &or(&not(deletes)?, &before.existed)?)?)
+    }
+
+    /// The rows that are in the reader's share.
+    fn own(&self, rows: RecordBatch) -> Result<RecordBatch> {
+        let Some(share) = self.share else { return Ok(rows) };
+        let buckets = buckets(&rows[self.table.field(share.column).name().as_str()], share.count)?;
+        let is_own = BooleanArray::from(Vec::from_iter(buckets.into_iter().map(|bucket| bucket == share.bucket)));
+        Ok(filter_record_batch(&rows, &is_own)?)
     }
 }

@@ -3,53 +3,46 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use futures::StreamExt;
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
 
-use super::cursor::Cursor;
+use super::cursor::{Cursor, Share};
 use super::shape::Shape;
+use super::walk::{Leg, Walk};
 use crate::error::{Error, Result};
 use crate::query;
 use crate::schema::Keys;
 use crate::segment::{Found, View};
-use crate::shard::Columns;
 use crate::shard::feed::order_after;
 use crate::table::Table;
 
 impl Table {
-    /// The rows that have not changed since `after`, and that cursor. By default it is the present.
+    /// The rows that have not changed since `at`, which is in `leg`. Unless it `is_given`, it moves to the present.
     pub(super) async fn snapshot(
         &self,
-        feed: u64,
-        after: Option<Cursor>,
-        only: Option<usize>,
+        leg: &Leg,
+        at: &mut Cursor,
+        is_given: bool,
         shape: Arc<Shape>,
-    ) -> Result<(Cursor, BoxStream<'static, Result<RecordBatch>>)> {
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let sharding = self.shards.base().dataset().sharding();
+        let only = <[usize; 1]>::try_from(Share::shards(at.share, sharding)).ok().map(|[shard]| shard);
         let (mut view, positions) = self.shards.view_of(only).await?;
-        let present = Cursor { feed, orders: positions.into_iter().map(order_after).collect() };
-        let after = after.unwrap_or_else(|| present.clone());
-        for (number, shard) in self.shards.shards().iter().enumerate() {
-            let since = after.orders[number]..present.orders[number];
-            if only.is_none_or(|only| only == number) && !since.is_empty() {
-                let mut changes = shard.changes(feed, since);
-                while let Some(stretch) = changes.try_next().await? {
-                    if let Some((rows, _)) = stretch.rows {
-                        hide(&mut view, &rows).await?;
-                    }
+        let present = Cursor { since: sharding.since, orders: positions.into_iter().map(order_after).collect(), ..*at };
+        if !is_given {
+            *at = present.clone();
+        }
+        let mut walk = Walk::new(self.shards.clone(), leg.clone(), at.clone(), Some(present));
+        while walk.next_turn().await? {
+            while let Some((stretch, _)) = walk.next_in_turn().await? {
+                if let Some((rows, _)) = stretch.rows {
+                    hide(&mut view, &rows).await?;
                 }
             }
         }
-        let shard = only.map(|only| self.shards.shards()[only].clone());
         let rows = query::scan(Arc::new(view), None, shape.columns.clone(), None, Arc::default()).await?;
-        let inserts = move |rows: RecordBatch| {
-            let Some(shard) = shard.as_ref().filter(|_| rows.num_columns() > 0) else {
-                return shape.inserts(rows.columns().to_vec(), rows.num_rows());
-            };
-            let own = shard.own_rows(Columns { ids: shape.columns[..].into(), arrays: rows.into_parts().1 })?;
-            let count = own.rows();
-            shape.inserts(own.arrays, count)
-        };
-        Ok((after, rows.batches.map(move |rows| inserts(rows?)).boxed()))
+        let inserts = move |rows: RecordBatch| shape.inserts(rows.columns().to_vec(), rows.num_rows());
+        Ok(rows.batches.map(move |rows| inserts(rows?)).boxed())
     }
 }
 

@@ -1,6 +1,7 @@
 //! Hands the parts of a batch to their shards, once those have room.
 
 mod matching;
+mod resent;
 mod route;
 
 use std::sync::Arc;
@@ -59,16 +60,20 @@ impl Table {
     /// Queues the batch behind those submitted before it. Each of its parts waits up to `patience` for room.
     pub async fn submit(
         &self,
-        batch: Routed,
+        mut batch: Routed,
         origin: Origin,
         sequence: &Sequence,
         patience: Duration,
     ) -> Result<Pending> {
-        let Routed { action, parts, may_cut, blobs, returns_keys } = batch;
-        self.check_origin(&origin, &action)?;
-        if returns_keys {
+        self.check_origin(&origin, &batch.action)?;
+        if batch.returns_keys {
             self.check_keyed()?;
         }
+        let (done, is_left) = self.drop_resent(&mut batch, &origin).await?;
+        if !is_left {
+            return Ok(Pending { done, ..Pending::default() });
+        }
+        let Routed { action, parts, may_cut, blobs, returns_keys, .. } = batch;
         let blob_hashes = if origin.round.is_some() { Box::pin(blobs.hashes()).await? } else { Default::default() };
         let plan = Arc::new(Plan { action, origin, returns_keys, blob_hashes });
         let mut submission =
@@ -86,14 +91,14 @@ impl Table {
         let leases = if blobs.is_empty() { Vec::new() } else { Box::pin(self.store_blobs(blobs)).await? };
         let queued =
             submission.queue(parts, is_tracked || matches!(action, Action::Merge { others: Some(_), .. })).await?;
-        Ok(Pending { leases, ..queued })
+        Ok(Pending { done, leases, ..queued })
     }
 
     /// The producer's highest number whose batch every shard has applied.
     pub async fn last_applied(&self, producer: &str) -> Result<Option<u64>> {
         self.shards.confirm_ownership().await?;
         let numbers = Vec::from_iter(self.shards.shards().iter().map(|shard| shard.last_applied(producer)));
-        Ok(try_join_all(numbers).await?.into_iter().min().flatten())
+        Ok(try_join_all(numbers).await?.into_iter().min().flatten().max(self.last_applied_before(producer).await?))
     }
 
     fn check_origin(&self, origin: &Origin, action: &Action) -> Result<()> {

@@ -56,6 +56,8 @@ pub struct Routed {
     pub(super) action: Action,
     /// One for each shard.
     pub(super) parts: Vec<Part>,
+    /// What the parts were made from, with each row's growth, until the batch is submitted.
+    pub(super) unsplit: Option<(Columns, usize)>,
     /// Whether a part may be cut up, since it is small next to what it becomes.
     pub(super) may_cut: bool,
     pub(in crate::table) blobs: Blobs,
@@ -94,7 +96,8 @@ impl Table {
         let bytes = column_bytes(&rows.arrays);
         let may_cut = growth > 0 && !matches!(action, Action::Merge { others: Some(_), .. });
         check_size(&self.budget, rows.rows(), if may_cut { bytes } else { bytes + growth * rows.rows() })?;
-        Ok(Routed { parts: self.split(&rows, bytes, growth)?, action, may_cut, blobs, returns_keys: false })
+        let parts = self.split(&rows, bytes, growth)?;
+        Ok(Routed { parts, unsplit: Some((rows, growth)), action, may_cut, blobs, returns_keys: false })
     }
 
     pub(super) fn split(&self, rows: &Columns, bytes: usize, growth: usize) -> Result<Vec<Part>> {
