@@ -8,6 +8,7 @@ import traceback
 from pathlib import Path
 
 import suite_cli
+import suite_cluster
 import suite_columns
 import suite_limits
 import suite_pipelines
@@ -26,6 +27,7 @@ SUITES = {
     "scale": suite_scale.PARTS,
     "queries": suite_queries.PARTS,
     "cli": suite_cli.PARTS,
+    "cluster": suite_cluster.PARTS,
     "limits": suite_limits.PARTS,
     "pipelines": suite_pipelines.PARTS,
     "columns": suite_columns.PARTS,
@@ -36,6 +38,7 @@ SUITES = {
 }
 PARTS = {f"{suite}.{part.__name__}": part for suite, parts in SUITES.items() for part in parts}
 NEEDS = {"scale.s3": "minio", "queries.vectors": "fashion", "spark.streaming": "java"}
+NEEDS |= dict.fromkeys(["cluster.failover", "cluster.small_batches"], "minio")
 MIN_ROWS = 2000
 
 

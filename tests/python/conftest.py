@@ -1,11 +1,13 @@
 """Fixtures that run the real binary, from `PENNON_BIN`, on a folder or on a real MinIO."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 import pennon
+from cluster import Cluster
 from command_line import Cli
 from harness import Minio, Node, Store
 
@@ -31,26 +33,39 @@ def store(request: pytest.FixtureRequest, folder: Path) -> Store:
     return Store(str(folder)) if request.param == "folder" else request.getfixturevalue("minio").new_store()
 
 
-@pytest.fixture
-def start_node(folder: Path, tmp_path: Path) -> Iterator[Callable[..., Node]]:
-    """Starts nodes, with more arguments for `pennon serve`. The test fails if one of them panics."""
+@contextmanager
+def starter(folder: Path, logs: Path) -> Iterator[Callable[..., Node]]:
     nodes: list[Node] = []
 
     def start(
         *arguments: str, store: Store | None = None, env: dict[str, str] | None = None, under: Sequence[str] = ()
     ) -> Node:
-        nodes.append(
-            Node(store or Store(str(folder)), arguments, env or {}, tmp_path / f"node-{len(nodes)}.log", under)
-        )
+        nodes.append(Node(store or Store(str(folder)), arguments, env or {}, logs / f"node-{len(nodes)}.log", under))
         return nodes[-1]
 
-    yield start
-    for node in nodes:
-        node.db.close()
-        node.kill()
-    logs = "".join(node.log.read_text(errors="replace") for node in nodes)
-    print(logs)
-    assert "panicked at" not in logs
+    try:
+        yield start
+    finally:
+        for node in nodes:
+            node.db.close()
+            node.kill()
+    said = "".join(node.log.read_text(errors="replace") for node in nodes)
+    print(said)
+    assert "panicked at" not in said
+
+
+@pytest.fixture
+def start_node(folder: Path, tmp_path: Path) -> Iterator[Callable[..., Node]]:
+    """Starts nodes, with more arguments for `pennon serve`. The test fails if one of them panics."""
+    with starter(folder, tmp_path) as start:
+        yield start
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster]:
+    """Three nodes on a folder, for tests that harm none of them and drop their tables."""
+    with starter(tmp_path_factory.mktemp("store"), tmp_path_factory.mktemp("logs")) as start:
+        yield Cluster(start)
 
 
 @pytest.fixture
