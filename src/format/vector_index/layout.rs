@@ -60,6 +60,12 @@ pub struct Partition {
     pub graph: Option<GraphRows>,
 }
 
+impl Partition {
+    pub fn rows(&self) -> usize {
+        (self.vectors.end - self.vectors.start) as usize
+    }
+}
+
 pub struct GraphRows {
     pub entry: u32,
     /// The rows of the graph file at which each level begins and the last one ends.

@@ -48,8 +48,7 @@ impl OnDisk {
         let (Coding::OneRange { offset, step }, Some(graph)) = (&layout.coding, &partition.graph) else {
             return Ok(None);
         };
-        let rows = partition.vectors.clone();
-        let count = (rows.end - rows.start) as usize;
+        let (rows, count) = (partition.vectors.clone(), partition.rows());
         let bytes = count * bytes_per_node(dimensions);
         // Loading reserves as much again, which the cache gives up meanwhile.
         if cache.get::<Part>(&index.folder, rows.end).is_some() || cache.has_room(2 * bytes) {

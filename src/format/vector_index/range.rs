@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::index::vector::{Code, Codes};
+use crate::index::vector::{Code, Codes, nearest_byte};
 
 /// About how many codes the choice rests on, besides the extremes.
 const SAMPLE: usize = 1 << 15;
@@ -58,12 +58,10 @@ impl Ranges {
 
 /// Writes the code as Lance would in `range`: rounded down, and clipped.
 pub fn convert(code: Code, range: &Range<f64>, bytes: &mut [u8]) {
-    /// Adding this to a small number leaves it, rounded, in the lowest bits.
-    const ROUNDER: f32 = (1 << 23) as f32;
     let steps = if range.is_empty() { 0.0 } else { 255.0 / (range.end - range.start) };
     let first = ((f64::from(code.header.offset) - range.start) * steps - 0.499) as f32;
     let step = (f64::from(code.header.step) * steps) as f32;
     for (theirs, &ours) in bytes.iter_mut().zip(code.bytes()) {
-        *theirs = ((first + step * f32::from(ours)).clamp(0.0, 255.0) + ROUNDER).to_bits() as u8;
+        *theirs = nearest_byte((first + step * f32::from(ours)).clamp(0.0, 255.0));
     }
 }

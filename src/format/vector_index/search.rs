@@ -107,9 +107,10 @@ impl StoredVectors {
 
     /// A partition that is too large for the cache is scanned in pieces, without its graph.
     fn pieces(&self, partition: usize) -> impl Iterator<Item = Range<u64>> + use<> {
-        let Range { start, end } = self.layout.partitions[partition].vectors;
+        let partition = &self.layout.partitions[partition];
+        let (Range { start, end }, all) = (partition.vectors.clone(), partition.rows() as u64);
         let fitting = Part::most_rows(&self.index, &self.layout);
-        let rows = if end - start <= fitting || self.is_rough() { end - start } else { fitting / 16 }.max(1);
+        let rows = if all <= fitting || self.is_rough() { all } else { fitting / 16 }.max(1);
         (start..end).step_by(rows as usize).map(move |first| first..end.min(first + rows))
     }
 }

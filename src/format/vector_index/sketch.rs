@@ -71,7 +71,7 @@ impl Cached for Sketch {
 pub async fn get(index: &StoredIndex, layout: &Layout, partition: usize) -> Result<Arc<Sketch>> {
     let load = || async {
         let vectors = layout.partitions[partition].vectors.clone();
-        let bytes = (vectors.end - vectors.start) as usize * Sketch::bytes_per_row(layout.dimensions);
+        let bytes = layout.partitions[partition].rows() * Sketch::bytes_per_row(layout.dimensions);
         let _memory = index.store.budget().reserve(2 * bytes);
         let file = FileReader::open(&index.store, &index.folder.clone().join(GRAPH_FILE)).await?;
         let (bytes, rows) =

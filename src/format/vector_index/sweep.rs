@@ -40,8 +40,7 @@ pub async fn sweep(indexes: &[Swept<'_>], query: &Query, effort: Effort) -> Resu
     while !rest.is_empty() {
         let mut rows = 0;
         let has_room = |&&(_, at, partition): &&(f64, usize, usize)| {
-            let vectors = &indexes[at].0.layout.partitions[partition].vectors;
-            rows += (vectors.end - vectors.start) as usize;
+            rows += indexes[at].0.layout.partitions[partition].rows();
             rows <= wave_rows
         };
         let wave;

@@ -139,7 +139,7 @@ async fn a_build_larger_than_memory_is_partitioned_and_holds_every_row() {
     assert_eq!(target.store.budget().reserved(), 0);
 
     let layout = Layout::open(&index).await.unwrap().unwrap();
-    assert!(layout.partitions.iter().all(|partition| partition.vectors.end - partition.vectors.start <= 1024));
+    assert!(layout.partitions.iter().all(|partition| partition.rows() <= 1024));
     let file = FileReader::open(&index.store, &index.folder.clone().join(VECTOR_FILE)).await.unwrap();
     let batch = file.read(0..file.rows(), &[ROW_ID]).await.unwrap();
     let mut rows = load::values::<UInt64Type>(batch.column(0)).unwrap().to_vec();

@@ -173,6 +173,14 @@ pub fn prefetch<T>(value: &T) {
     }
 }
 
+/// Rounds a number from 0 to 255. Unlike a cast, this vectorises.
+#[inline(always)]
+pub fn nearest_byte(value: f32) -> u8 {
+    /// Adding this to a small number leaves it, rounded, in the lowest bits.
+    const ROUNDER: f32 = (1 << 23) as f32;
+    (value + ROUNDER).to_bits() as u8
+}
+
 /// Lets the compiler use AVX2, where the processor has it, for the loops that it inlines into `work`.
 #[inline(always)]
 pub fn vectorized<T>(work: impl FnOnce() -> T) -> T {

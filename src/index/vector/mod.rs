@@ -31,7 +31,7 @@ mod tests;
 pub use code::{Code, Codes, Header};
 pub use column::{Vectors, dimensions_of};
 pub use graph::{EDGES_CHOSEN, LEVELS, LINK_WIDTH};
-pub use kernel::Line;
+pub use kernel::{Line, nearest_byte};
 pub use kmeans::Centroids;
 pub use live::{LiveVectors, MAX_DIMENSIONS, VectorSnapshot};
 pub use outline::Outline;

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use bytemuck::cast_slice;
 
-use crate::index::vector::kernel::{Line, vectorized};
+use crate::index::vector::kernel::{Line, nearest_byte, vectorized};
 
 pub const LANES: usize = 32;
 /// Four entries add up within a byte, and those of 4,096 components within 16 bits.
@@ -44,8 +44,6 @@ impl Tables {
             }
             signs
         };
-        /// Adding this to a small number leaves it, rounded, in the lowest bits.
-        const ROUNDER: f32 = (1 << 23) as f32;
         let fours = query.as_chunks::<4>().0;
         let reach = |four: &[f32; 4]| four.iter().map(|value| value.abs()).sum::<f32>();
         let step = (2.0 * fours.iter().map(reach).fold(0.0, f32::max) / LARGEST_ENTRY).max(1e-20);
@@ -58,7 +56,7 @@ impl Tables {
                     let lift = reach(&four);
                     for (signs, entry) in table.iter_mut().enumerate() {
                         let sum = (0..4).fold(lift, |sum, at| sum + four[at] * SIGNS[at][signs]);
-                        *entry = (sum.max(0.0) + ROUNDER).to_bits() as u8;
+                        *entry = nearest_byte(sum.max(0.0));
                     }
                 }
             },
