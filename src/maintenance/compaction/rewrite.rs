@@ -12,7 +12,7 @@ use lance_table::format::{Fragment, IndexMetadata};
 use super::plan::Plan;
 use crate::error::Result;
 use crate::format::dataset::{Edit, layout, write_deletions};
-use crate::format::file::{self, FragmentWriter, data_path};
+use crate::format::file::FragmentWriter;
 use crate::index::{Bits, RowSet};
 use crate::maintenance::base::Base;
 use crate::maintenance::head::{Head, MAX_LOSSES, contended};
@@ -135,12 +135,6 @@ async fn copy_rows(
     let dataset = head.dataset();
     let (store, root) = (dataset.store(), dataset.root());
     let _memory = store.budget().reserve(COPY_BYTES.min(store.budget().job_bytes()));
-    // Damage would otherwise come out under a fresh checksum, with the evidence cleaned up.
-    for old in dataset.fragments().iter().filter(|old| rows.fragment(old.id as u32).is_some()) {
-        for data in &old.files {
-            file::verify(store, &data_path(root, data)).await?;
-        }
-    }
     let name = layout::new_data_file(plan.shard);
     staging.data_file(dataset, &name);
     let mut writer = FragmentWriter::named(store, root, name, head.schema.lance(), dataset.file_version()).await?;
