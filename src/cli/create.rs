@@ -104,8 +104,7 @@ impl Create {
 
 /// Makes vectors of the lists that are indexed as such, or evidently are.
 fn field(Sampled { field, width }: Sampled, indexes: &[Index]) -> Result<Field> {
-    // Lance reads these as part of a path. Files are matched to columns whatever their punctuation.
-    let field = field.clone().with_name(field.name().replace(['.', '`'], "_"));
+    let field = field.clone().with_name(input::storable(field.name()));
     let asked =
         indexes.iter().any(|index| index.column == *field.name() && matches!(index.kind, Some(Kind::Vector(_))));
     let item = match field.data_type() {

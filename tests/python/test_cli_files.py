@@ -8,6 +8,7 @@ import json
 import random
 import zipfile
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -51,6 +52,8 @@ SAME = {
     "notepad.jsonl": JSONL.replace("\n", "\r\n").strip().encode("utf-8-sig"),
     "array.json": json.dumps(NOTES).encode(),
     "indented.json": json.dumps(NOTES, indent=2).replace("\n", "\r\n").encode("utf-8-sig"),
+    "pandas.json": pd.DataFrame(NOTES, dtype=object).to_json().encode(),
+    "pandas-indented.json": pd.DataFrame(NOTES, IDS, dtype=object).to_json(indent=2).encode(),
     "jq.json": "\n".join(json.dumps(note, indent=2) for note in NOTES).encode(),
 }
 REFUSED = {
@@ -62,6 +65,9 @@ REFUSED = {
     "notes.xlsx": (workbook(), "save it as CSV"),
     "notes.csv.gz": (gzip.compress(CSV.encode()), "zcat"),
     "cut-off.json": (json.dumps(NOTES, indent=0)[:-1].encode(), "no closing ']'"),
+    "pandas-typo.json": (b'{"id":{"0":"a","1":"b"},"stars":{"0":1,"1":"many"}}', "row 2: column 'stars': 'many'"),
+    "uneven.json": (b'{"id":{"0":"a","1":"b"},"stars":{"1":1,"0":2}}', "column 'stars' has other rows than 'id'"),
+    "twice.csv": (b"id,stars,stars\na,1,2\n", "line 1: column 'stars' is given twice"),
     "typo.json": (b'[\n{"id": "a"},\n{"id": "b",\n "stars": "many"}]', "line 3: column 'stars': 'many' is not a"),
 }
 
@@ -122,6 +128,51 @@ def test_like_picks_types_that_keep_every_value(cli: Cli) -> None:
     [row] = cli.json("get", "t", "9007199254740993")
     assert (row["id"], row["mixed"], row["member_scores"]) == (2**53 + 1, "9007199254740993", [0.123456789012])
     assert row["seen"] == "2024-01-01T01:02:03.123456700Z"
+
+
+def test_what_like_accepts_loads(cli: Cli) -> None:
+    files = [
+        ("id,n,n,n_1,n\n1,2,3,4,5\nid,n,n,n_1,n\n", [{"id": 1, "n": 2, "n_2": 3, "n_1": 4, "n_3": 5}]),
+        ("id,a.b,a b\n1,2,3\n", [{"id": 1, "a_b": 2, "a b": 3}]),
+        ("id,code\n1,12e345\n", [{"id": 1, "code": "12e345"}]),
+        ('{"id":{"4":1,"9":2},"m":{"4":{"a":1},"9":null}}', [{"id": 1, "m": {"a": 1}}, {"id": 2, "m": None}]),
+        ('{"id":1,"by":"Ann"}\n{"id":2,"by":["Bo"]}', [{"id": 1, "by": "Ann"}, {"id": 2, "by": '["Bo"]'}]),
+    ]
+    for number, (file, expected) in enumerate(files):
+        for table, key in [(f"keyed{number}", ["--key", "id"]), (f"keyless{number}", [])]:
+            cli.run("create", table, "--like", "-", *key, stdin=file.encode())
+            cli.run("upsert", table, "-", stdin=file.encode())
+            assert cli.json("scan", table) == expected, file
+
+    objects = b'{"from":{"x":1},"to":{"x":2}}'
+    cli.run("create", "objects", "--like", "-", stdin=objects)
+    cli.run("upsert", "objects", "-", stdin=objects)
+    assert cli.json("scan", "objects") == [json.loads(objects)]
+    for file, cause in [(b'{"id":1,"n":1,"n":2}', "'n' is given twice"), (b'{"id":[1,2]}', "a key cannot be a list")]:
+        assert cause in cli.run("create", "t", "--like", "-", "--key", "id", stdin=file, status=BAD_INPUT)[1]
+
+
+def test_a_whole_number_that_a_float_column_would_round_is_refused(cli: Cli) -> None:
+    cli.load("t", pa.table({"id": [0], "x": [0.5], "xs": [[0.5]]}), "--key", "id")
+    for file in ["id,x\n1,9007199254740993", "id;x\n1;-9.007.199.254.740.993,0", '{"id":1,"xs":[9007199254740993]}']:
+        assert "would be rounded" in cli.run("upsert", "t", "-", stdin=file.encode(), status=BAD_INPUT)[1], file
+    # Exact, as JavaScript prints a float, and with an exponent.
+    texts = [str(2**64), "18446744073709552000", "1.8446744073709552e19"]
+    cli.run("upsert", "t", "-", stdin="\n".join(["id,x", *(f"{id},{x}" for id, x in enumerate(texts))]).encode())
+    assert [row["x"] for row in cli.json("scan", "t")] == [2.0**64] * 3
+
+
+@pytest.mark.parametrize("kind", ["parquet", "arrow"])
+def test_a_named_range_index_of_pandas_is_a_column(cli: Cli, kind: str) -> None:
+    frame = pd.DataFrame({"n": range(20_000)}, index=pd.RangeIndex(40_000, 0, -2, name="id"))
+    (frame.to_parquet if kind == "parquet" else frame.to_feather)(cli.folder / "rows")
+    cli.run("create", "t", "--like", "rows", "--key", "id")
+    cli.run("upsert", "t", "rows")
+    assert cli.json("get", "t", "40000", "2") == [{"id": 40_000, "n": 0}, {"id": 2, "n": 19_999}]
+
+    # Some of the rows, under the whole frame's metadata, have lost their index.
+    pq.write_table(pa.Table.from_pandas(frame)[5:], cli.folder / "some")
+    assert "'id'" in cli.run("upsert", "t", "some", status=BAD_INPUT)[1]
 
 
 def test_a_header_in_double_quotes_is_not_taken_for_a_string(cli: Cli) -> None:

@@ -23,7 +23,8 @@ use crate::schema::unknown_column;
 pub const NULL_WORDS: [&str; 9] = ["", "NULL", "null", "None", "NA", "N/A", "n/a", "#N/A", "\\N"];
 
 pub enum Column {
-    Text(StringBuilder),
+    /// Whether it takes a list or an object too, as its JSON text. Keys and other required columns do not.
+    Text(StringBuilder, bool),
     Json(StringBuilder),
     Binary(BinaryBuilder),
     Boolean(BooleanBuilder),
@@ -85,13 +86,23 @@ impl Column {
                 nulls: NullBufferBuilder::new(0),
                 given: Vec::new(),
             }),
-            _ => Self::Text(StringBuilder::new()),
+            _ => Self::Text(StringBuilder::new(), field.is_nullable()),
+        }
+    }
+
+    /// Makes room in an empty column for so many values, and for strings their `bytes`.
+    pub fn reserve(&mut self, rows: usize, bytes: usize) {
+        match self {
+            Self::Text(values, _) => *values = StringBuilder::with_capacity(rows, bytes),
+            Self::Signed(values) | Self::Temporal(values, ..) => *values = Int64Builder::with_capacity(rows),
+            Self::Float(values, _) => values.reserve(rows),
+            _ => {}
         }
     }
 
     pub fn push_null(&mut self) {
         match self {
-            Self::Text(values) | Self::Json(values) => values.append_null(),
+            Self::Text(values, _) | Self::Json(values) => values.append_null(),
             Self::Binary(values) => values.append_null(),
             Self::Boolean(values) => values.append_null(),
             Self::Signed(values) | Self::Temporal(values, ..) => values.append_null(),
@@ -113,11 +124,11 @@ impl Column {
     }
 
     /// A CSV cell, a JSON string or an argument.
-    #[inline]
+    #[inline(always)]
     pub fn push_text(&mut self, written: &str, spelling: Spelling) -> Result<()> {
         // Nearly every value is a string, or is spelt as programs spell it.
         match self {
-            Self::Text(values) => {
+            Self::Text(values, _) => {
                 values.append_value(written);
                 return Ok(());
             }
@@ -140,6 +151,12 @@ impl Column {
                     return Ok(());
                 }
             }
+            Self::Temporal(values, DataType::Timestamp(TimeUnit::Microsecond, zone), _) => {
+                if let Some(value) = dates::plain_microseconds(written, zone.is_some()) {
+                    values.append_value(value);
+                    return Ok(());
+                }
+            }
             _ => {}
         }
         self.push_spelt(written, spelling)
@@ -148,7 +165,7 @@ impl Column {
     fn push_spelt(&mut self, written: &str, spelling: Spelling) -> Result<()> {
         let text = written.trim();
         match self {
-            Self::Text(values) => values.append_value(written),
+            Self::Text(values, _) => values.append_value(written),
             Self::Binary(values) if written.is_empty() => values.append_value([]),
             Self::Json(values) => values.append_option(Some(text).filter(|text| !text.is_empty())),
             _ if NULL_WORDS.contains(&text) => self.push_null(),
@@ -197,7 +214,7 @@ impl Column {
                 ensure!(is_value, "expected {}, found {}", column.kind(), quoted(word));
                 column.push_text(word, Spelling::PLAIN)?;
             }
-            (_, Self::Json(values)) => values.append_value(literal.raw()?),
+            (_, Self::Json(values) | Self::Text(values, true)) => values.append_value(literal.raw()?),
             (Token::List, Self::List(list) | Self::Map(list)) => list.push(literal, spelling)?,
             (Token::Object, Self::Map(list)) => {
                 let Self::Struct(pairs) = list.items.as_mut() else { unreachable!("a map's entries are structs") };
@@ -218,7 +235,7 @@ impl Column {
 
     fn kind(&self) -> &'static str {
         match self {
-            Self::Text(_) | Self::Json(_) | Self::Binary(_) | Self::Temporal(..) => "a string",
+            Self::Text(..) | Self::Json(_) | Self::Binary(_) | Self::Temporal(..) => "a string",
             Self::Boolean(_) => "true or false",
             Self::Signed(_) | Self::Unsigned(_) | Self::Float(..) | Self::Decimal(..) => "a number",
             Self::List(_) => "a list in [brackets]",
@@ -228,7 +245,7 @@ impl Column {
 
     pub fn finish(self) -> Result<ArrayRef> {
         Ok(match self {
-            Self::Text(mut values) | Self::Json(mut values) => Arc::new(values.finish()),
+            Self::Text(mut values, _) | Self::Json(mut values) => Arc::new(values.finish()),
             Self::Binary(mut values) => Arc::new(values.finish()),
             Self::Boolean(mut values) => Arc::new(values.finish()),
             Self::Signed(mut values) => Arc::new(values.finish()),

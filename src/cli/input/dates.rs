@@ -82,16 +82,39 @@ fn date(text: &str, order: Option<Order>) -> Result<Dated<'_>> {
     dated.with_context(|| format!("{} is not a date with a four-digit year, such as 2024-12-31", quoted(text)))
 }
 
+/// The nanoseconds that follow a second, if any do, and the text after them.
+#[inline(always)]
+fn fraction(text: &str) -> Option<(u32, &str)> {
+    let fraction = text.strip_prefix('.').unwrap_or_default();
+    match fraction.bytes().take_while(u8::is_ascii_digit).count() {
+        0 => Some((0, text)),
+        digits @ 1..=9 => {
+            Some((fraction[..digits].parse::<u32>().ok()? * 10_u32.pow(9 - digits as u32), &fraction[digits..]))
+        }
+        _ => None,
+    }
+}
+
+/// What `timestamp` makes of 2024-12-31, or that with 23:59:00.5 and for a zoned column Z, in a fraction of the time.
+#[inline]
+pub fn plain_microseconds(text: &str, is_zoned: bool) -> Option<i64> {
+    let ([year, month, day], rest) = triple(text, 4, b'-')?;
+    let midnight = i64::from(NaiveDate::from_ymd_opt(year as i32, month, day)?.to_epoch_days()) * 86_400;
+    if rest.is_empty() && !is_zoned {
+        return Some(midnight * 1_000_000);
+    }
+    let ([hour @ ..24, minute @ ..60, second @ ..60], rest) = triple(rest.strip_prefix(['T', ' '])?, 2, b':')? else {
+        return None;
+    };
+    let (seconds, (nanoseconds, rest)) = (midnight + i64::from(hour * 3600 + minute * 60 + second), fraction(rest)?);
+    let is_plain = nanoseconds % 1000 == 0 && if is_zoned { rest == "Z" } else { rest.is_empty() };
+    is_plain.then_some(seconds * 1_000_000 + i64::from(nanoseconds / 1000))
+}
+
 fn clock(text: &str) -> Option<(NaiveTime, &str)> {
     let has_half_day = text.bytes().any(|byte| byte.eq_ignore_ascii_case(&b'm'));
     if !has_half_day && let Some(([hour, minute, second @ ..60], rest)) = triple(text, 2, b':') {
-        let fraction = rest.strip_prefix('.').unwrap_or_default();
-        let digits = fraction.bytes().take_while(u8::is_ascii_digit).count();
-        let (nanoseconds, rest) = match digits {
-            0 => (0, rest),
-            1..=9 => (fraction[..digits].parse::<u32>().ok()? * 10_u32.pow(9 - digits as u32), &fraction[digits..]),
-            _ => return None,
-        };
+        let (nanoseconds, rest) = fraction(rest)?;
         return Some((NaiveTime::from_hms_nano_opt(hour, minute, second, nanoseconds)?, rest));
     }
     let formats = if has_half_day { &TIMES[..] } else { &TIMES[2..] };

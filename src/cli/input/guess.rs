@@ -40,7 +40,8 @@ impl Guess {
                 None => Self::Text,
             })
         } else {
-            word.parse::<f64>().ok().map(|_| Self::Float)
+            let overflows = |value: f64| value.is_infinite() && !word.contains(['i', 'I']);
+            word.parse().ok().map(|value| if overflows(value) { Self::Text } else { Self::Float })
         }
     }
 

@@ -1,5 +1,6 @@
 //! JSON: an object on each line, an array of objects, or objects that span lines.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,13 +9,21 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field};
 use memchr::{memchr, memchr2};
 
-use super::column::Column;
-use super::literal::Literal;
+use super::by_column::{self, IsValue};
+use super::column::{Column, find_field};
+use super::literal::{Literal, Token};
 use super::sample::Sample;
 use super::text::{Chunk, Records, Text};
-use super::{Pieces, Target, quoted};
+use super::{Pieces, Target, find_name, quoted};
 
-fn chunks(text: Text) -> Box<dyn Iterator<Item = Result<Chunk>>> {
+fn chunks(text: Text, is_value: impl IsValue) -> impl Iterator<Item = Result<Chunk>> {
+    objects(text).flat_map(move |chunk| match chunk.and_then(|chunk| by_column::in_rows(chunk, &is_value)) {
+        Ok(chunks) => chunks.into_iter().map(Ok).collect(),
+        Err(error) => vec![Err(error)],
+    })
+}
+
+fn objects(text: Text) -> Box<dyn Iterator<Item = Result<Chunk>>> {
     let start = text.start();
     let first_line = &start[..memchr(text.line_break, start).unwrap_or(start.len())];
     // Cutting at line breaks is far quicker, and a broken row then spoils no other.
@@ -87,8 +96,15 @@ fn object(record: &str, read: impl FnOnce(&mut Literal) -> Result<()>) -> Result
 }
 
 pub fn pieces(text: Text, target: &Arc<Target>) -> Pieces {
-    let target = target.clone();
-    Box::new(chunks(text).map(move |chunk| {
+    let (target, fields) = (target.clone(), target.table.arrow().fields().clone());
+    let is_value = move |name: &str, first: &str| {
+        find_field(&fields, name).is_ok_and(|column| match fields[column].data_type() {
+            DataType::Struct(members) => find_field(members, first).is_ok(),
+            DataType::Map(..) => true,
+            _ => lance_arrow::json::is_json_field(&fields[column]),
+        })
+    };
+    Box::new(chunks(text, is_value).map(move |chunk| {
         let target = target.clone();
         Ok(chunk?.into_piece(move |records| parse(records, &target)))
     }))
@@ -119,8 +135,20 @@ fn parse(records: Records, target: &Target) -> Result<Vec<RecordBatch>> {
     runs.into_iter().map(run).collect()
 }
 
-pub fn sample(text: Text, sample: &mut Sample) -> Result<()> {
-    sample.read(chunks(text), |sample, record| {
-        object(record, |row| row.object(|name, value| sample.column(name).see_literal(value)))
+pub fn sample(text: Text, sample: &mut Sample, key: &[String]) -> Result<()> {
+    let is_value = |name: &str, first: &str| find_name(key, name).is_none() && !by_column::is_row_number(first);
+    // For each column, whether it is in the key, and the last row that gave it.
+    let (mut seen, mut rows) = (HashMap::new(), 0);
+    sample.read(chunks(text, is_value), |sample, record| {
+        rows += 1;
+        let member = |name: &str, value: &mut Literal| {
+            let column = sample.position(name);
+            let (is_key, last) = seen.entry(column).or_insert_with(|| (find_name(key, name).is_some(), 0));
+            ensure!(std::mem::replace(last, rows) != rows, "column '{name}' is given twice");
+            let is_nested = *is_key && matches!(value.clone().token()?, Token::List | Token::Object);
+            ensure!(!is_nested, "column '{name}': a key cannot be a list or an object; give an object for each row");
+            sample.columns[column].1.see_literal(value)
+        };
+        object(record, |row| row.object(member))
     })
 }

@@ -8,11 +8,12 @@ use std::borrow::Cow;
 use anyhow::{Error, Result, anyhow, ensure};
 use memchr::memchr2;
 
-use super::quoted;
 use super::text::find_near;
+use super::{Spelling, quoted};
 
 const MAX_DEPTH: usize = 64;
 
+#[derive(Clone)]
 pub struct Literal<'a> {
     rest: &'a str,
     depth: usize,
@@ -70,14 +71,14 @@ impl<'a> Literal<'a> {
         Ok(items)
     }
 
-    /// Reads a list that holds only finite numbers and commas, as nearly every vector does, and
+    /// Reads a list that holds only plain numbers and commas, as nearly every vector does, and
     /// returns their count. Any other list is left unread, for `list` to judge.
     pub fn floats(&mut self, values: &mut Vec<f64>) -> Option<usize> {
         let (mut inside, rest) = self.rest[1..].split_once(']')?;
         let before = values.len();
         loop {
             let end = find_near(b',', inside.as_bytes()).unwrap_or(inside.len());
-            let Some(value) = inside[..end].trim_ascii().parse().ok().filter(|value: &f64| value.is_finite()) else {
+            let Some(value) = Spelling::PLAIN.plain_float(inside[..end].trim_ascii()) else {
                 values.truncate(before);
                 return None;
             };

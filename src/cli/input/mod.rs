@@ -3,6 +3,7 @@
 //! One thread cuts a file into pieces, which is cheap, and any thread can then parse a piece.
 
 mod arguments;
+mod by_column;
 mod column;
 mod csv;
 mod dates;
@@ -10,6 +11,7 @@ mod guess;
 mod json;
 mod literal;
 mod numbers;
+mod pandas;
 mod sample;
 mod source;
 mod target;
@@ -141,9 +143,15 @@ fn loosely(name: &str) -> String {
     name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
+/// Lance reads points and backticks as part of a path, so a column's name has neither.
+pub fn storable(name: &str) -> String {
+    name.replace(['.', '`'], "_")
+}
+
 /// The one of `names` that `given` means, if it means only one.
 fn find_name(names: &[impl AsRef<str>], given: &str) -> Option<usize> {
-    names.iter().position(|name| name.as_ref() == given).or_else(|| {
+    let exactly = |given: &str| names.iter().position(|name| name.as_ref() == given);
+    exactly(given).or_else(|| exactly(&storable(given))).or_else(|| {
         let given = Some(loosely(given)).filter(|given| !given.is_empty())?;
         let mut alike = (0..names.len()).filter(|&position| loosely(names[position].as_ref()) == given);
         alike.next().filter(|_| alike.next().is_none())

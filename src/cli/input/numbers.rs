@@ -49,6 +49,28 @@ pub fn is_number(text: &str) -> bool {
     reading(text, Mark::Point).or_else(|| reading(text, Mark::Comma)).is_some()
 }
 
+/// Every whole number below this is a float.
+const EXACT_BELOW: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+
+/// A few digits with a point. They and the power of ten are exact as floats, so the one division rounds correctly.
+#[inline(always)]
+fn short_float(text: &str) -> Option<f64> {
+    const POWERS: [f64; 12] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11];
+    let (sign, unsigned) = text.strip_prefix('-').map_or((1.0, text), |unsigned| (-1.0, unsigned));
+    if !(2..=POWERS.len()).contains(&unsigned.len()) {
+        return None;
+    }
+    let (mut digits, mut places) = (0, None);
+    for (at, byte) in unsigned.bytes().enumerate() {
+        match byte {
+            b'0'..=b'9' => digits = digits * 10 + i64::from(byte - b'0'),
+            b'.' if places.is_none() => places = Some(unsigned.len() - at - 1),
+            _ => return None,
+        }
+    }
+    Some(sign * digits as f64 / POWERS[places.unwrap_or(0)])
+}
+
 impl Spelling {
     /// For what programs write, such as the numbers in JSON.
     pub(super) const PLAIN: Self = Self { decimal: Some(Mark::Point), dates: None, doubt_points: false };
@@ -79,13 +101,25 @@ impl Spelling {
     }
 
     /// The value, if `text` needs no more than Rust's own parser.
+    #[inline]
     pub(super) fn plain_float(self, text: &str) -> Option<f64> {
-        text.parse().ok().filter(|value: &f64| value.is_finite() && self.trusts_points())
+        short_float(text)
+            .or_else(|| text.parse().ok())
+            .filter(|value: &f64| value.abs() < EXACT_BELOW && self.trusts_points())
     }
 
     pub(super) fn float(self, text: &str) -> Result<f64> {
-        let value: f64 = self.plain(text)?.parse()?;
+        let plain = self.plain(text)?;
+        let value: f64 = plain.parse()?;
         ensure!(!value.is_infinite() || text.contains(['i', 'I']), "{} is too large for a float", quoted(text));
+        let (whole, fraction) = plain.split_once('.').unwrap_or((&plain, ""));
+        let digits = whole.trim_start_matches(['+', '-', '0']);
+        let is_whole = digits.bytes().all(|byte| byte.is_ascii_digit()) && fraction.bytes().all(|byte| byte == b'0');
+        // Programs print a large float in full, or by its shortest digits and then zeros. Other digits are an id's.
+        if is_whole && value.abs() >= EXACT_BELOW {
+            let is_kept = digits == format!("{:.0}", value.abs()) || digits == value.abs().to_string();
+            ensure!(is_kept, "{} would be rounded to {value:.0} in a column of floats", quoted(text));
+        }
         Ok(value)
     }
 

@@ -67,7 +67,7 @@ pub fn sample(sources: &[Source], key: &[String], indexed: &[String], encoded: E
         key_in_file.retain(|name| source.partitions.iter().all(|(partition, _)| partition != name));
         let read = Input::open(source, encoded).and_then(|input| match input {
             Input::Typed(batches) => typed::sample(batches).map(|typed| columns = typed),
-            Input::Json(text) => json::sample(text, &mut sample),
+            Input::Json(text) => json::sample(text, &mut sample, key),
             Input::Csv(text) => csv::sample(text, &mut sample, &key_in_file, indexed),
         });
         read.with_context(|| source.to_string())?;

@@ -149,6 +149,9 @@ fn text_is_read_exactly_by_the_column_s_type() {
         (zoned.clone(), "2024-02-03 04:05:06-02", Ok(json!("2024-02-03T07:05:06+01:00"))),
         (zoned, "2024-02-03 04:05", Ok(json!("2024-02-03T04:05:00+01:00"))),
         (naive.clone(), "9999-12-31 23:59:59", Ok(json!("9999-12-31T23:59:59"))),
+        (naive.clone(), "1969-12-31T23:59:59", Ok(json!("1969-12-31T23:59:59"))),
+        (naive.clone(), "2024-02-03 24:00:00", Err("not a date and time")),
+        (naive.clone(), "2023-02-29 00:00:00", Err("not a date")),
         (naive.clone(), "2024-02-03T04:05:06Z", Err("the column has none")),
         (naive, "2024-02-03T04:05:06.5", Err("does not fit")),
         (DataType::new_list(DataType::Utf8, true), r#"['a', 'b\'s', None]"#, Ok(json!(["a", "b's", null]))),
@@ -159,6 +162,17 @@ fn text_is_read_exactly_by_the_column_s_type() {
             Ok(value) => assert_eq!(rows, [json!({"id": "a", "c": value})], "{text}: {error}"),
             Err(reason) => assert!(error.contains(reason), "{text}: {error}"),
         }
+    }
+}
+
+#[test]
+fn a_short_float_is_read_as_a_long_one_is() {
+    let odd =
+        ["", ".", "-.", "5.", ".5", "-0.0", "1.2.3", "--1", "1-", "999999999999", "0.0000000001"].map(String::from);
+    let even = (0..100_000_u64).map(|step| format!("{:.*}", step as usize % 8, (step * 7919) as f64 / 1e6 - 400.0));
+    for text in even.chain(odd) {
+        let expected = text.parse::<f64>().ok().map(f64::to_bits);
+        assert_eq!(Spelling::PLAIN.plain_float(&text).map(f64::to_bits), expected, "{text}");
     }
 }
 

@@ -98,7 +98,7 @@ impl Text {
         }
         let (text, first_line) = (self.unread.split_to(end), self.lines_read + 1);
         self.lines_read += memchr_iter(self.line_break, &text).count() as u64;
-        Ok(Some(Chunk { text, records, first_line, line_break: self.line_break }))
+        Ok(Some(Chunk { text, records, first_line, line_break: self.line_break, unit: "line" }))
     }
 
     fn at_next_record(&self, error: Error) -> Error {
@@ -157,11 +157,29 @@ pub struct Chunk {
     records: Vec<Range<usize>>,
     first_line: u64,
     line_break: u8,
+    /// What its lines are to the user.
+    unit: &'static str,
 }
 
 pub type Records<'a, 'b> = &'a mut dyn ExactSizeIterator<Item = &'b str>;
 
 impl Chunk {
+    /// Records that are not lines of the file, and are known by their numbers.
+    pub fn of_rows(rows: &[String], rows_before: usize) -> Self {
+        let (mut text, mut records) = (BytesMut::new(), Vec::new());
+        for row in rows {
+            records.push(text.len()..text.len() + row.len());
+            text.extend_from_slice(row.as_bytes());
+            // No JSON has this byte, so it counts the rows whatever lines they span.
+            text.extend_from_slice(&[0]);
+        }
+        Self { text, records, first_line: rows_before as u64 + 1, line_break: 0, unit: "row" }
+    }
+
+    pub fn first(&self) -> Option<&str> {
+        self.texts(0..1).ok()?.next()
+    }
+
     pub fn bytes(&self) -> usize {
         self.text.len()
     }
@@ -188,7 +206,7 @@ impl Chunk {
 
     fn place(&self, record: usize) -> String {
         let above = memchr_iter(self.line_break, &self.text[..self.records[record].start]).count();
-        format!("line {}", self.first_line + above as u64)
+        format!("{} {}", self.unit, self.first_line + above as u64)
     }
 
     pub fn into_piece(self, parse: impl Fn(Records) -> Result<Vec<RecordBatch>> + Send + 'static) -> Box<dyn Piece> {

@@ -5,17 +5,15 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use arrow::array::{Array, AsArray, RecordBatch, RecordBatchReader};
+use arrow::array::{Array, AsArray, RecordBatch, RecordBatchIterator, RecordBatchReader};
 use arrow::compute::cast;
 use arrow::compute::kernels::length::length;
-use arrow::datatypes::{DataType, FieldRef, Int64Type, Schema};
+use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, Schema};
 use arrow::ipc::reader::{FileReader, StreamReader};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
+use super::pandas::{RangeIndex, UNNAMED_INDEX};
 use super::{PIECE_BYTES, PIECE_ROWS, Piece, Pieces, Reader, Sampled, Target, find_name};
-
-/// What pandas calls a frame's index if it has no name. It holds row numbers, and no data.
-const PANDAS_INDEX: &str = "__index_level_0__";
 
 pub struct Batches {
     reader: Box<dyn RecordBatchReader>,
@@ -29,17 +27,37 @@ pub fn parquet(file: File) -> Result<Batches> {
     let row_bytes = Some(file_bytes as f64 / builder.metadata().file_metadata().num_rows().max(1) as f64);
     let groups = builder.metadata().row_groups().iter();
     let unpacked = groups.map(|group| group.total_byte_size() / group.num_rows().max(1)).max().unwrap_or(0);
-    Ok(Batches { reader: Box::new(builder.with_batch_size(piece_rows(unpacked as usize)).build()?), row_bytes })
+    let rows = builder.metadata().file_metadata().num_rows() as usize;
+    let index = RangeIndex::of(builder.schema()).filter(|index| index.has_rows(rows));
+    let reader = builder.with_batch_size(piece_rows(unpacked as usize)).build()?;
+    Ok(Batches { reader: with_index(reader, index), row_bytes })
 }
 
 pub fn arrow_file(file: File) -> Result<Batches> {
-    let reader = FileReader::try_new(file, None).context("it is not a whole Arrow file")?;
-    Ok(Batches { reader: Box::new(reader), row_bytes: None })
+    let reader = FileReader::try_new(file.try_clone()?, None).context("it is not a whole Arrow file")?;
+    // Such a file does not state its number of rows.
+    let rows = || FileReader::try_new(&file, None)?.map(|batch| Ok(batch?.num_rows())).sum::<Result<usize>>();
+    let index = RangeIndex::of(&reader.schema()).filter(|index| rows().is_ok_and(|rows| index.has_rows(rows)));
+    Ok(Batches { reader: with_index(reader, index), row_bytes: None })
 }
 
 pub fn arrow_stream(reader: Reader) -> Result<Batches> {
     let reader = StreamReader::try_new(reader, None).context("it is not an Arrow stream")?;
     Ok(Batches { reader: Box::new(reader), row_bytes: None })
+}
+
+fn with_index(reader: impl RecordBatchReader + 'static, index: Option<RangeIndex>) -> Box<dyn RecordBatchReader> {
+    let Some(index) = index else { return Box::new(reader) };
+    let field = Arc::new(Field::new(&index.name, DataType::Int64, true));
+    let schema = Arc::new(Schema::new([&[field], &reader.schema().fields()[..]].concat()));
+    let (whole, mut rows_before) = (schema.clone(), 0);
+    let batches = reader.map(move |batch| {
+        let (_, mut columns, rows) = batch?.into_parts();
+        columns.insert(0, index.values(rows_before, rows));
+        rows_before += rows;
+        RecordBatch::try_new(whole.clone(), columns)
+    });
+    Box::new(RecordBatchIterator::new(batches, schema))
 }
 
 fn piece_rows(row_bytes: usize) -> usize {
@@ -75,7 +93,7 @@ pub fn pieces(Batches { reader, row_bytes }: Batches, target: &Target) -> Pieces
     let (mut kept, mut fields) = (Vec::new(), Vec::new());
     for (position, field) in reader.schema().fields().iter().enumerate() {
         let name = find_name(&names, field.name()).map_or(field.name(), |own| names[own]);
-        if name != PANDAS_INDEX || names.contains(&name) {
+        if name != UNNAMED_INDEX || names.contains(&name) {
             kept.push(position);
             fields.push(field.as_ref().clone().with_name(name));
         }
@@ -118,7 +136,7 @@ pub fn sample(Batches { reader: mut batches, .. }: Batches) -> Result<Vec<Sample
         };
         Sampled { field: field.as_ref().clone(), width }
     };
-    Ok(schema.fields().iter().enumerate().filter(|(_, field)| field.name() != PANDAS_INDEX).map(sample).collect())
+    Ok(schema.fields().iter().enumerate().filter(|(_, field)| field.name() != UNNAMED_INDEX).map(sample).collect())
 }
 
 fn common_length(lists: &dyn Array) -> Option<usize> {

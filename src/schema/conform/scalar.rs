@@ -136,10 +136,12 @@ impl Clock {
 fn rescale(array: &ArrayRef, from: Clock, to: Clock, wanted: &DataType, shown: Option<&NullBuffer>) -> Fit {
     let step = if *wanted == DataType::Date64 { DAY_NANOSECONDS } else { to.nanoseconds };
     let ticks = cast(array, &DataType::Int64)?;
-    let ticks: Int64Array = ticks.as_primitive::<Int64Type>().unary_opt(|ticks| {
-        let nanoseconds = i128::from(ticks) * i128::from(from.nanoseconds);
-        (nanoseconds % i128::from(step) == 0).then(|| (nanoseconds / i128::from(to.nanoseconds)).try_into().ok())?
-    });
+    // Each unit divides every longer one.
+    let whole = step.max(from.nanoseconds);
+    let (divisor, factor) = (whole / from.nanoseconds, whole / to.nanoseconds);
+    let ticks: Int64Array = ticks
+        .as_primitive::<Int64Type>()
+        .unary_opt(|ticks| (ticks % divisor == 0).then(|| (ticks / divisor).checked_mul(factor))?);
     let ticks = cast(&ticks, if wanted.primitive_width() == Some(4) { &DataType::Int32 } else { &DataType::Int64 })?;
     check(array, wanted, shown, |row| ticks.is_null(row))?;
     Ok(make_array(ticks.into_data().into_builder().data_type(wanted.clone()).build()?))

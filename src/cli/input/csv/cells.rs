@@ -8,16 +8,17 @@ use std::borrow::Cow;
 use anyhow::{Result, bail, ensure};
 use memchr::memchr;
 
+use super::blocks;
 use crate::cli::input::quoted;
 use crate::cli::input::text::find_near;
 
 /// It owns nothing, which makes collecting cells much cheaper.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Cell<'a> {
     /// Without the quotes around it, but with those inside it still doubled.
     pub written: &'a str,
     pub quoted: bool,
-    has_quotes: bool,
+    pub(super) has_quotes: bool,
 }
 
 impl<'a> Cell<'a> {
@@ -36,8 +37,14 @@ pub fn split(record: &str, delimiter: u8) -> Result<Vec<Cell<'_>>> {
     split_into(&mut cells, record, delimiter).map(|()| cells)
 }
 
+#[inline]
+pub fn split_into<'a>(cells: &mut Vec<Cell<'a>>, record: &'a str, delimiter: u8) -> Result<()> {
+    cells.clear();
+    if blocks::split_into(cells, record, delimiter) { Ok(()) } else { split_any_into(cells, record, delimiter) }
+}
+
 /// A cell that starts with a quote runs to the closing one. A quote elsewhere is an ordinary character.
-pub fn split_into<'a>(cells: &mut Vec<Cell<'a>>, mut record: &'a str, delimiter: u8) -> Result<()> {
+pub(super) fn split_any_into<'a>(cells: &mut Vec<Cell<'a>>, mut record: &'a str, delimiter: u8) -> Result<()> {
     cells.clear();
     loop {
         if let Some(inside) = after_spaces(record).strip_prefix('"') {
@@ -84,7 +91,15 @@ fn undoubled(mut inside: &str) -> String {
 }
 
 /// The length of the first record with its line break, if `text` holds all of it.
+#[inline]
 pub fn record_length(text: &[u8], delimiter: u8, line_break: u8, is_last: bool) -> Result<Option<usize>> {
+    match blocks::record_length(text, delimiter, line_break) {
+        None => any_record_length(text, delimiter, line_break, is_last),
+        length => Ok(length),
+    }
+}
+
+pub(super) fn any_record_length(text: &[u8], delimiter: u8, line_break: u8, is_last: bool) -> Result<Option<usize>> {
     let line_end = |from: usize| memchr(line_break, &text[from..]).map_or(text.len(), |at| from + at);
     let (mut at, mut end) = (0, line_end(0));
     while let Some(found) = find_near(b'"', &text[at..end]) {

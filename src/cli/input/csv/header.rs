@@ -1,10 +1,12 @@
 //! Finds the header and the delimiter, and tells rows from what else people leave in a file.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, bail, ensure};
 
 use super::cells::{Cell, record_length, split, split_into};
 use crate::cli::input::text::{Chunk, Text};
-use crate::cli::input::{find_name, numbers, quoted};
+use crate::cli::input::{find_name, numbers, quoted, storable};
 use crate::cli::output::note;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
@@ -94,6 +96,19 @@ impl Header {
         Some(Self { delimiter, names, spaced, width, has_gaps })
     }
 
+    /// The position and the name of each cell that has one. A name that comes again gets a number, as in `price_1`.
+    pub fn columns(&self) -> Vec<(usize, String)> {
+        let (mut columns, mut seen) = (Vec::new(), HashSet::new());
+        let mut taken: HashSet<_> = self.names.iter().map(|name| storable(name)).collect();
+        for (position, name) in self.names.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
+            let mut numbered = (1..).map(|count| format!("{name}_{count}"));
+            let numbered =
+                if seen.insert(storable(name)) { None } else { numbered.find(|new| taken.insert(storable(new))) };
+            columns.push((position, numbered.unwrap_or_else(|| name.clone())));
+        }
+        columns
+    }
+
     fn check_titles(&self, above: &[(String, u64)], header_line: u64) -> Result<()> {
         for (line, number) in above {
             let cells = split(line, self.delimiter).unwrap_or_default();
@@ -120,6 +135,7 @@ impl Header {
     }
 
     /// Puts a cell for each name in `cells`. Returns false for a blank row or the header again.
+    #[inline]
     pub fn split<'a>(&self, record: &'a str, cells: &mut Vec<Cell<'a>>) -> Result<bool> {
         split_into(cells, record, self.delimiter)?;
         let is_header = cells.len() == self.names.len()

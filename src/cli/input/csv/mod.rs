@@ -1,5 +1,6 @@
 //! CSV as people save it.
 
+mod blocks;
 mod cells;
 mod header;
 
@@ -15,7 +16,7 @@ use header::Header;
 use super::column::{Column, batch, find_field};
 use super::sample::Sample;
 use super::text::{Chunk, Records, Text};
-use super::{Pieces, Spelling, Target, dates, numbers};
+use super::{PIECE_BYTES, Pieces, Spelling, Target, dates, numbers};
 use crate::cli::output::note_once;
 
 /// A number or a date that shows how the file spells them is looked for in this many rows.
@@ -25,13 +26,15 @@ struct Layout {
     header: Header,
     /// Each column of the table that the file has, and the position of its cell.
     columns: Vec<(usize, FieldRef)>,
+    /// For each of those, a little more than its first cells take on average.
+    cell_bytes: Vec<usize>,
     key: Vec<String>,
     spelling: Spelling,
 }
 
 impl Layout {
-    /// Settles what the options leave open, where the first rows show it and agree.
-    fn learn_spelling(&mut self, chunk: &Chunk) {
+    /// Settles what the options leave open, where the first rows show it and agree, and how long cells are.
+    fn learn(&mut self, chunk: &Chunk) {
         fn agreed<T: PartialEq + Copy>(mut shown: impl Iterator<Item = T>) -> Option<T> {
             shown.next().filter(|&first| shown.all(|other| other == first))
         }
@@ -53,11 +56,16 @@ impl Layout {
         let decimal = self.spelling.decimal.or_else(|| agreed(cells(fractional).filter_map(numbers::mark_shown_by)));
         let dates =
             self.spelling.dates.or_else(|| agreed(cells(DataType::is_temporal).filter_map(dates::order_shown_by)));
+        let bytes = |position: usize| rows.iter().map(|cells| cells[position].written.len()).sum::<usize>();
+        self.cell_bytes = self.columns.iter().map(|(at, _)| bytes(*at) * 9 / 8 / rows.len().max(1) + 1).collect();
         self.spelling = Spelling { decimal, dates, doubt_points: self.header.delimiter == b';' };
     }
 
     fn parse(&self, records: Records) -> Result<Vec<RecordBatch>> {
         let mut columns: Vec<_> = self.columns.iter().map(|(_, field)| Column::new(field)).collect();
+        for (column, bytes) in columns.iter_mut().zip(&self.cell_bytes) {
+            column.reserve(records.len(), (records.len() * bytes).min(PIECE_BYTES));
+        }
         let has_numbers = self.columns.iter().any(|(_, field)| field.data_type().is_numeric());
         let mut cells = Vec::new();
         for record in records {
@@ -91,8 +99,10 @@ pub fn pieces(mut text: Text, target: &Target) -> Result<Pieces> {
     let Some(header) = Header::find(&mut text, &key, &names)? else { return Ok(Box::new(std::iter::empty())) };
     let line = || format!("line {}", text.lines_read.max(1));
     let mut columns: Vec<(usize, FieldRef)> = Vec::new();
-    for (position, name) in header.names.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
-        let field = &fields[find_field(fields, name).with_context(line)?];
+    for (position, name) in header.columns() {
+        // A table that has no column for a repeat gets the plainer message below.
+        let found = find_field(fields, &name).or_else(|_| find_field(fields, &header.names[position]));
+        let field = &fields[found.with_context(line)?];
         ensure!(
             columns.iter().all(|(_, known)| known != field),
             "{}: column '{}' is given twice",
@@ -107,9 +117,9 @@ pub fn pieces(mut text: Text, target: &Target) -> Result<Pieces> {
     }
 
     let mut chunks = header.chunks(text).peekable();
-    let mut layout = Layout { header, columns, key, spelling: target.spelling };
+    let mut layout = Layout { header, columns, cell_bytes: Vec::new(), key, spelling: target.spelling };
     if let Some(Ok(first)) = chunks.peek() {
-        layout.learn_spelling(first);
+        layout.learn(first);
     }
     let layout = Arc::new(layout);
     Ok(Box::new(chunks.map(move |chunk| {
@@ -120,8 +130,7 @@ pub fn pieces(mut text: Text, target: &Target) -> Result<Pieces> {
 
 pub fn sample(mut text: Text, sample: &mut Sample, key: &[String], indexed: &[String]) -> Result<()> {
     let Some(header) = Header::find(&mut text, key, indexed)? else { return Ok(()) };
-    let named = header.names.iter().enumerate().filter(|(_, name)| !name.is_empty());
-    let columns: Vec<_> = named.map(|(cell, name)| (cell, sample.position(name))).collect();
+    let columns: Vec<_> = header.columns().iter().map(|(cell, name)| (*cell, sample.position(name))).collect();
     sample.read(header.chunks(text), |sample, record| {
         let mut cells = Vec::new();
         if header.split(record, &mut cells)? {
