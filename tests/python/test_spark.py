@@ -93,6 +93,15 @@ def test_a_retried_task_that_meets_other_rows_in_another_order_loses_and_repeats
     assert changes[0][1] < 2000, "the first attempt wrote nothing"
 
 
+def test_a_retried_task_repeats_no_row_that_holds_a_blob(node):
+    schema = pa.schema([("id", pa.int64()), ("version", pa.int32()), pennon.blob_field("file")])
+    docs = node.db.create_table("docs", schema, key="id", feed=3600)
+    files, job = pa.table({"id": [1, 2], "file": [b"one", b"two"]}), unregistered(node).writer(None, False)
+    for attempt in [files[:1], files.take([1, 0])]:
+        job.write(iter(attempt.to_batches()))
+    assert feed(docs) == [("insert", 1, None), ("insert", 2, None)]
+
+
 def test_a_stream_is_exact_through_a_killed_node_and_restarts_with_other_partitions(spark, to, node, tmp_path):
     docs, pid = create(node.db, sequence="version"), node.process.pid
     source, checkpoint = tmp_path / "source", tmp_path / "checkpoint"
