@@ -7,7 +7,7 @@ use crate::secrets::scrub;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Cloneable, because one failed put or flush is the answer to everyone who waited on it.
-#[derive(Debug, Clone, thiserror::Error)]
+#[derive(Debug, Clone, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum Error {
     /// Fix the request.
     #[error("{0}")]
@@ -28,9 +28,12 @@ pub enum Error {
     /// Try again. A write may or may not have been stored.
     #[error("{0}")]
     Unavailable(String),
+    /// Nothing was done, since the table's shards are at another node, or on their way. Route the request anew.
+    #[error("{0}")]
+    Moved(String),
     /// A newer owner may have finished its replay, so it could miss anything that this one appends.
     #[error("shard {shard} has a newer owner: this node has epoch {ours}, and the store has {theirs}")]
-    Fenced { shard: uuid::Uuid, ours: u64, theirs: u64 },
+    Fenced { shard: uuid::Uuid, ours: u64, theirs: u64, by_pennon: bool },
     #[error("{object} is damaged: {reason}")]
     Damaged { object: String, reason: String },
     /// A bug in Pennon.

@@ -6,6 +6,8 @@ pub mod cli;
 
 pub mod server;
 
+pub mod cluster;
+
 pub mod table;
 
 pub mod maintenance;

@@ -40,6 +40,9 @@ pub struct Serve {
     /// The address for gRPC and HTTP. Port 0 picks a free one
     #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_ADDRESS, value_parser = address)]
     listen: SocketAddr,
+    /// Where the store's other nodes reach this one [default: the address that it listens on]
+    #[arg(long, value_name = "HOST:PORT", env = "PENNON_ADVERTISE")]
+    advertise: Option<String>,
     /// The memory for all tables together, such as 4GiB [default: half of the machine's or the cgroup's]
     #[arg(long, value_name = "SIZE")]
     memory: Option<ByteSize>,
@@ -95,6 +98,7 @@ impl Serve {
             store: self.store,
             storage: StorageOptions::parse(&self.storage_option)?,
             listen: self.listen,
+            advertise: self.advertise,
             tls: self.tls_cert.zip(self.tls_key).map(|(certificates, key)| Tls { certificates, key }),
             max_connections: self.max_connections as usize,
             memory: self.memory.map(|size| size.as_u64() as usize),

@@ -58,6 +58,20 @@ pub fn read_file(bytes: Bytes, limits: Limits) -> Result<Stream> {
     read(bytes.slice_ref(&inner[padding..]), limits)
 }
 
+/// One batch as a whole stream.
+pub fn write(rows: &RecordBatch) -> Result<Bytes> {
+    let room = Vec::with_capacity(super::wal::payload_bytes(rows) + 4096);
+    let mut writer = ipc::writer::StreamWriter::try_new(room, rows.schema_ref())?;
+    writer.write(rows)?;
+    Ok(writer.into_inner()?.into())
+}
+
+/// The batch that another node has given to `write`.
+pub fn read_own(bytes: Bytes) -> Result<RecordBatch> {
+    let limits = Limits { bytes: u32::MAX as usize, rows: u32::MAX as usize };
+    read(bytes, limits)?.batches.pop().ok_or_else(|| malformed("it has no batch"))
+}
+
 fn check_framing(start: &[u8]) -> Result<()> {
     if start.starts_with(FILE_MARK) { Err(malformed("it is in Arrow's file format")) } else { Ok(()) }
 }

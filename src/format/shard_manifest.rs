@@ -70,7 +70,7 @@ pub struct FeedStart {
 }
 
 /// A generation that a manifest lists.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct ListedGeneration {
     pub number: u64,
     pub name: String,
@@ -131,6 +131,10 @@ impl ShardManifest {
     /// Whether every earlier owner has stopped serving reads, so that the next need not wait for a lease.
     pub fn is_released(&self) -> bool {
         self.stamp.released
+    }
+
+    pub fn is_by_pennon(&self) -> bool {
+        !self.stamp.writer.is_empty()
     }
 
     pub fn is_sealed(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 /// Lance's row address: a fragment and an offset in it. A memtable or a generation is fragment 0.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 #[repr(transparent)]
 pub struct RowId(pub u64);
 

@@ -2,26 +2,42 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
+use crossbeam::atomic::AtomicCell;
+use futures::future::try_join_all;
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
+use tokio::time::{Instant, sleep_until};
 
 use super::head::{Head, MAX_LOSSES, check_columns, contended, latest};
-use super::merge::{Source, merge};
-use super::{Holds, Maintainer, Progress};
+use super::merge::{Source, merge_among};
+use super::{Holds, Partners, Progress, Urge, partners};
 use crate::error::{Error, Result};
 use crate::format::dataset::Edit;
 use crate::shard::ShardSet;
 
+/// Background work commits no sooner than this after the last commit that it knows of, whichever node made that.
+/// So a table takes about three commits a second at most, however many shards and nodes it has. Merges go first.
+const MERGE_GAP: Duration = Duration::from_millis(400);
+pub(super) const REWRITE_GAP: Duration = Duration::from_millis(500);
+/// A node that asks for a merge this soon after the last one shares the next with the others that do.
+const BETWEEN_MERGES: Duration = Duration::from_secs(2);
+
 pub(super) struct Base {
     pub shards: Arc<ShardSet>,
+    /// Unless this node holds every shard.
+    pub partners: Option<Arc<dyn Partners>>,
+    /// When this node learnt of the head.
+    changed: AtomicCell<Instant>,
+    next_merge: Mutex<Instant>,
     head: Mutex<Option<Head>>,
     /// Why rows that are written now could not be merged.
     refusal: parking_lot::RwLock<Option<Error>>,
     pub holds: Arc<Holds>,
     /// The head has other columns or indexes than the shards.
-    is_outdated: AtomicBool,
+    pub is_outdated: AtomicBool,
     /// The shards are to be replaced. Until then their reads stay on the version that they have.
-    is_retired: AtomicBool,
+    pub is_retired: AtomicBool,
 }
 
 /// The right to commit. Merges wait while it is held, so long work is done before taking it.
@@ -33,7 +49,8 @@ pub(super) struct Turn<'a> {
 impl Base {
     pub fn new(shards: Arc<ShardSet>, holds: Arc<Holds>) -> Self {
         let (head, refusal, is_outdated, is_retired) = Default::default();
-        Self { shards, head, refusal, holds, is_outdated, is_retired }
+        let (changed, next_merge) = (Instant::now().into(), Instant::now().into());
+        Self { shards, partners: None, changed, next_merge, head, refusal, holds, is_outdated, is_retired }
     }
 
     pub fn check_writable(&self) -> Result<()> {
@@ -77,41 +94,67 @@ impl Base {
         Ok(self.turn().await?.head().clone())
     }
 
-    /// Merges every generation of every shard in one commit, and retires them.
-    pub async fn merge(&self, progress: &Progress) -> Result<()> {
-        let mut turn = self.turn().await?;
-        let sources: Vec<_> = self.shards.shards().iter().flat_map(|shard| Source::all(shard, true)).collect();
-        merge(&mut turn.head, &sources, progress).await?;
-        turn.publish().await?;
-        let merged = turn.head().dataset().clone();
-        drop(turn);
-        let retiring = self.shards.shards().iter().map(|shard| (shard, merged.merged_generation(shard.id())));
-        for (shard, through) in retiring.collect::<Vec<_>>() {
-            shard.retire(through).await?;
+    /// Waits until the newest version is `gap` old. One shard's work is too little to need that.
+    pub async fn keep_distance(&self, gap: Duration) -> Result<()> {
+        while self.shards.count() > 1 {
+            self.latest().await?;
+            if self.changed.load().elapsed() >= gap {
+                break;
+            }
+            sleep_until(self.changed.load() + gap).await;
         }
+        Ok(())
+    }
+
+    /// Merges every generation of every shard in one commit, and retires them.
+    pub async fn merge(&self, urge: Urge, progress: &Progress) -> Result<()> {
+        match &self.partners {
+            None => self.commit_generations(Vec::new(), progress).await?,
+            Some(partners) if !self.shards.leads() => progress.include(partners.merge_at_leader(urge).await?),
+            Some(partners) => {
+                let mut pace = None;
+                if urge == Urge::Due {
+                    sleep_until(**pace.insert(self.next_merge.lock().await)).await;
+                }
+                let theirs = partners.unmerged(urge).await?;
+                let has_theirs = !theirs.is_empty();
+                if let Some(next_merge) = &mut pace {
+                    if !has_theirs && self.shards.shards().iter().all(|shard| shard.generations().is_empty()) {
+                        return Ok(());
+                    }
+                    self.keep_distance(MERGE_GAP).await?;
+                    **next_merge = Instant::now() + BETWEEN_MERGES;
+                }
+                self.commit_generations(theirs, progress).await?;
+                if has_theirs {
+                    partners.announce_merge().await;
+                }
+            }
+        }
+        if self.partners.is_some() {
+            self.latest().await?;
+        }
+        self.retire_merged().await
+    }
+
+    async fn commit_generations(&self, mut theirs: partners::Unmerged, progress: &Progress) -> Result<()> {
+        let mut turn = self.turn().await?;
+        let (dataset, schema) = (turn.head().dataset().clone(), self.shards.schema());
+        theirs.retain(|(shard, listed)| listed.number > dataset.merged_generation(*shard));
+        let opening = theirs.iter().map(|(shard, listed)| partners::source(&dataset, schema, *shard, listed));
+        let mut sources = try_join_all(Vec::from_iter(opening)).await?;
+        sources.extend(self.shards.shards().iter().flat_map(|shard| Source::all(shard, true)));
+        merge_among(&mut turn.head, &sources, self.partners.is_some(), progress).await?;
+        turn.publish().await
+    }
+
+    /// Lets go of the generations that the served version holds.
+    pub async fn retire_merged(&self) -> Result<()> {
+        let served = self.shards.base().dataset().clone();
+        let retiring = self.shards.shards().iter().map(|shard| shard.retire(served.merged_generation(shard.id())));
+        try_join_all(Vec::from_iter(retiring)).await?;
         // The last view holds the retired generations, which keeps cleanup from their files.
         self.shards.view().await.map(drop)
-    }
-}
-
-impl Maintainer {
-    /// Whether another program has changed the columns or indexes. It says so once each time that it looks.
-    pub fn take_outdated(&self) -> bool {
-        self.base.is_outdated.load(Ordering::Relaxed) && self.base.is_outdated.swap(false, Ordering::Relaxed)
-    }
-
-    /// Refuses further commits, since the table is about to be reopened.
-    pub fn retire(&self) {
-        self.base.is_retired.store(true, Ordering::SeqCst);
-    }
-
-    pub fn is_retired(&self) -> bool {
-        self.base.is_retired.load(Ordering::SeqCst)
-    }
-
-    /// Merges every generation, and waits for no long job.
-    pub async fn merge_generations(&self, progress: &Progress) -> Result<()> {
-        self.job(self.merge(progress)).await
     }
 }
 
@@ -157,6 +200,7 @@ impl Turn<'_> {
         let shards = &self.base.shards;
         if !Arc::ptr_eq(shards.base().dataset(), self.head.dataset()) {
             shards.install_base(self.head.dataset().clone()).await?;
+            self.base.changed.store(Instant::now());
         }
         Ok(())
     }

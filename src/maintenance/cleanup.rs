@@ -2,7 +2,7 @@
 //!
 //! Files are listed first and judged afterwards, with the turn to commit held. Any job of this node
 //! that wrote a listed file has ended by then, so one that no version names is an orphan. A job of
-//! a node that has yet to learn that it is fenced is stopped by the commit that precedes the sweep.
+//! another node is stopped by the commit that precedes the sweep, so orphans wait while one is known to run.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
@@ -20,6 +20,8 @@ use crate::runtime;
 
 /// Another program may take this long between writing a file and committing it. It is Lance's own figure.
 const FOREIGN_GRACE: Duration = Duration::from_secs(7 * 24 * 3600);
+/// After this long, removing an orphan is worth the work that other nodes' jobs lose by it.
+const BUSY_GRACE: Duration = Duration::from_secs(24 * 3600);
 /// Reads that began before the last commit get this long to end, so that they do not keep a whole copy of the table.
 const SHORT_READ: Duration = Duration::from_millis(250);
 
@@ -28,6 +30,13 @@ type Listing = BTreeMap<Entry, Vec<ObjectMeta>>;
 #[derive(Default)]
 pub(super) struct Cleaner {
     ledger: Ledger,
+}
+
+/// Which of the files that no version names are to stay.
+#[derive(Clone, Copy)]
+struct Spares {
+    foreign: bool,
+    young: bool,
 }
 
 /// What is to go.
@@ -61,13 +70,22 @@ impl Cleaner {
         self.ledger.read(&first, versions.iter().map(|version| version.number).collect()).await?;
         let spares_foreign = first.has_detached_versions().await?;
 
+        let needs = match &base.partners {
+            Some(partners) => partners.needs().await?,
+            None => Vec::new(),
+        };
+
         let judging = base.holds.versions.write().await;
         let mut turn = base.turn().await?;
         let head = turn.head().clone();
         self.ledger.read(&first, (first.version() + 1..=head.dataset().version()).collect()).await?;
         let retention = older_than.or(head.settings().retention);
-        let pinned = [base.shards.pinned_versions(), base.holds.read_versions()].concat();
-        let mut verdict = self.judge(head.dataset(), &listing, &versions, retention, &pinned, spares_foreign).await?;
+        let mut pinned = [base.shards.pinned_versions(), base.holds.read_versions()].concat();
+        for node in &needs {
+            pinned.extend(node.versions.iter().copied().chain(node.served..head.dataset().version()));
+        }
+        let spares = Spares { foreign: spares_foreign, young: needs.iter().any(|node| node.is_writing) };
+        let mut verdict = self.judge(head.dataset(), &listing, &versions, retention, &pinned, spares).await?;
         let mut failure = None;
         if verdict.has_own_orphans {
             let settings = Settings { swept_at: head.dataset().version(), ..head.settings().clone() };
@@ -78,7 +96,7 @@ impl Cleaner {
                 verdict.entries.retain(|entry| self.ledger.last_use(entry).is_some());
             }
         }
-        let staged_bytes = self.remove_staged_files(base, &first)?;
+        let staged_bytes = if spares.young { 0 } else { self.remove_staged_files(base, &first)? };
         drop(turn);
 
         // Manifests go first, so that no version is left with part of its files.
@@ -150,7 +168,7 @@ impl Cleaner {
         versions: &[Version],
         retention: Option<Duration>,
         pinned: &[u64],
-        spares_foreign: bool,
+        spares: Spares,
     ) -> Result<Verdict> {
         // A version's age counts from when the next one replaced it, since until then readers could open it.
         let is_expired = |pair: &&[Version]| retention.is_some_and(|retention| is_older(&pair[1].object, retention));
@@ -171,11 +189,12 @@ impl Cleaner {
         for (entry, objects) in listing.iter().filter(|(entry, _)| !in_use.contains(entry)) {
             let goes = match self.ledger.last_use(entry) {
                 Some(last_use) => last_use < oldest_kept,
+                None if entry.is_ours() && spares.young && !objects.iter().all(|it| is_older(it, BUSY_GRACE)) => false,
                 None if entry.is_ours() => {
                     verdict.has_own_orphans = true;
                     true
                 }
-                None => !spares_foreign && objects.iter().all(|object| is_older(object, FOREIGN_GRACE)),
+                None => !spares.foreign && objects.iter().all(|object| is_older(object, FOREIGN_GRACE)),
             };
             verdict.entries.extend(goes.then(|| entry.clone()));
         }

@@ -35,6 +35,16 @@ pub(super) struct Source {
 
 /// Merges those of `sources` that the base table lacks. Each shard's come oldest first, with no gaps.
 pub(super) async fn merge(head: &mut Head, sources: &[Source], progress: &Progress) -> Result<()> {
+    merge_among(head, sources, false, progress).await
+}
+
+/// As `merge`. With `has_rivals`, other nodes are known to commit too.
+pub(super) async fn merge_among(
+    head: &mut Head,
+    sources: &[Source],
+    has_rivals: bool,
+    progress: &Progress,
+) -> Result<()> {
     let mut merge: Option<Merge> = None;
     for attempt in 0..MAX_LOSSES {
         let pending: Vec<_> = sources.iter().filter(|source| !source.is_in(head)).cloned().collect();
@@ -46,7 +56,8 @@ pub(super) async fn merge(head: &mut Head, sources: &[Source], progress: &Progre
             // Reserving ids costs a commit, which is worth it only once another program is seen to be writing.
             stale => {
                 let count = pending.len() as u32;
-                let reserved = if attempt > 0 { Some(head.reserve_fragments(count).await?) } else { None };
+                let reserved =
+                    if has_rivals || attempt > 0 { Some(head.reserve_fragments(count).await?) } else { None };
                 stale.insert(Merge::stage(head, pending, reserved).await?)
             }
         };

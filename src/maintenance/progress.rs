@@ -4,7 +4,7 @@ use tokio::sync::{MutexGuard, watch};
 
 use crate::budget::Budget;
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Report {
     pub rows_flushed: u64,
     pub rows_merged: u64,
@@ -37,6 +37,24 @@ impl Progress {
 
     pub fn add(&self, change: impl FnOnce(&mut Report)) {
         self.0.send_modify(|state| change(&mut state.1));
+    }
+
+    /// Adds what another node has done for the job.
+    pub fn include(&self, other: Report) {
+        self.add(|report| {
+            report.rows_flushed += other.rows_flushed;
+            report.rows_merged += other.rows_merged;
+            report.rows_rewritten += other.rows_rewritten;
+            report.rows_checked += other.rows_checked;
+            report.bytes_written += other.bytes_written;
+            report.bytes_removed += other.bytes_removed;
+            report.bytes_checked += other.bytes_checked;
+            report.problems.extend(other.problems);
+        });
+    }
+
+    pub fn report(&self) -> Report {
+        self.0.borrow().1.clone()
     }
 
     /// As `Budget::job_slot`.

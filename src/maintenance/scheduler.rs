@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -14,7 +15,7 @@ use tokio_util::task::TaskTracker;
 use super::base::Base;
 use super::cleanup::Cleaner;
 use super::compaction::{self, Effort};
-use super::{Holds, Progress, disk_use, indexes, reroute, verify};
+use super::{Holds, Needs, Partners, Progress, Urge, disk_use, indexes, reroute, verify};
 use crate::error::{Error, Result};
 use crate::format::dataset::{Edit, Settings};
 use crate::runtime::Runtimes;
@@ -54,9 +55,16 @@ pub struct Maintainer {
 }
 
 impl Maintainer {
-    pub fn start(shards: Arc<ShardSet>, holds: Arc<Holds>, runtimes: Runtimes) -> Arc<Self> {
+    pub fn start(
+        shards: Arc<ShardSet>,
+        holds: Arc<Holds>,
+        partners: Option<Arc<dyn Partners>>,
+        runtimes: Runtimes,
+    ) -> Arc<Self> {
+        let mut base = Base::new(shards, holds);
+        base.partners = partners;
         let this = Arc::new(Self {
-            base: Base::new(shards, holds),
+            base,
             long_lane: Mutex::default(),
             new_version: Notify::new(),
             errors: Default::default(),
@@ -67,7 +75,9 @@ impl Maintainer {
             let (merger, compactor, cleaner) = (this.clone(), this.clone(), this.clone());
             runtimes.background.spawn(async move { merger.job(merger.keep_merging()).await });
             runtimes.background.spawn(async move { compactor.job(compactor.keep_compacting()).await });
-            runtimes.background.spawn(async move { cleaner.job(cleaner.keep_cleaning()).await });
+            if this.base.shards.leads() {
+                runtimes.background.spawn(async move { cleaner.job(cleaner.keep_cleaning()).await });
+            }
         }
         this
     }
@@ -81,6 +91,48 @@ impl Maintainer {
 
     pub fn is_stopped(&self) -> bool {
         self.stopping.is_cancelled()
+    }
+
+    /// Whether another program has changed the columns or indexes. It says so once each time that it looks.
+    pub fn take_outdated(&self) -> bool {
+        self.base.is_outdated.load(Ordering::Relaxed) && self.base.is_outdated.swap(false, Ordering::Relaxed)
+    }
+
+    /// Refuses further commits, since the table is about to be reopened.
+    pub fn retire(&self) {
+        self.base.is_retired.store(true, Ordering::SeqCst);
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.base.is_retired.load(Ordering::SeqCst)
+    }
+
+    /// Merges every generation, and waits for no long job.
+    pub async fn merge_generations(&self, urge: Urge, progress: &Progress) -> Result<()> {
+        self.job(self.merge_as(urge, progress)).await
+    }
+
+    /// Moves to the version that the leader has merged into.
+    pub async fn follow_merge(&self, progress: &Progress) -> Result<()> {
+        self.job(async {
+            self.base.latest().await?;
+            self.base.retire_merged().await?;
+            self.new_version.notify_one();
+            self.collect_shards(progress).await
+        })
+        .await
+    }
+
+    /// Compacts this node's fragments in full, for the leader's `optimize`.
+    pub async fn rewrite_own(&self, progress: &Progress) -> Result<()> {
+        self.job(self.compact_base(Effort::Full, progress)).await
+    }
+
+    pub async fn needs(&self) -> Result<Needs> {
+        self.refresh().await?;
+        let Base { shards, holds, .. } = &self.base;
+        let (is_writing, served) = (self.long_lane.try_lock().is_err(), shards.base().dataset().version());
+        Ok(Needs { served, versions: [shards.pinned_versions(), holds.read_versions()].concat(), is_writing })
     }
 
     /// Why background work is failing, if it is. It is tried again, with growing pauses.
@@ -112,11 +164,12 @@ impl Maintainer {
     }
 
     /// Merges, compacts in full, and cleans up. `older_than` overrides the table's retention this once, and
-    /// `retention` replaces it.
+    /// `retention` replaces it. `others` has the other nodes compact their fragments.
     pub async fn optimize(
         &self,
         older_than: Option<Duration>,
         retention: Option<Duration>,
+        others: impl Future<Output = Result<()>>,
         progress: &Progress,
     ) -> Result<()> {
         let rewrite = async {
@@ -127,7 +180,8 @@ impl Maintainer {
             }
             drop(turn);
             self.merge(progress).await?;
-            self.compact_base(Effort::Full, progress).await
+            let (others, own) = tokio::join!(others, self.compact_base(Effort::Full, progress));
+            own.and(others)
         };
         self.job(async {
             // The other steps fail on a full disk, which is when cleanup is needed most.
@@ -172,8 +226,12 @@ impl Maintainer {
     }
 
     pub(super) async fn merge(&self, progress: &Progress) -> Result<()> {
+        self.merge_as(Urge::Asked, progress).await
+    }
+
+    async fn merge_as(&self, urge: Urge, progress: &Progress) -> Result<()> {
         progress.stage("merging generations");
-        Box::pin(self.base.merge(progress)).await?;
+        Box::pin(self.base.merge(urge, progress)).await?;
         self.new_version.notify_one();
         self.collect_shards(progress).await
     }
@@ -190,6 +248,9 @@ impl Maintainer {
     async fn compact_base(&self, effort: Effort, progress: &Progress) -> Result<()> {
         let _lane = self.long_lane.lock().await;
         let compacted = Box::pin(compaction::run(&self.base, effort, progress)).await;
+        if !self.base.shards.leads() {
+            return compacted;
+        }
         compacted.and(Box::pin(indexes::catch_up(&self.base, progress)).await)
     }
 
@@ -211,7 +272,7 @@ impl Maintainer {
             let is_due = self.is_merge_due();
             self.until_done(Duty::Merge, || async {
                 if is_due {
-                    self.merge(&Progress::default()).await?;
+                    self.merge_as(Urge::Due, &Progress::default()).await?;
                 } else if is_time_to_list || !shards.base().dataset().seems_latest().await? {
                     let served = shards.base().dataset().version();
                     if self.base.latest().await?.dataset().version() != served {

@@ -31,8 +31,10 @@ pub(super) async fn run(base: &Base, progress: &Progress) -> Result<()> {
     let _memory = budget.reserve(budget.job_bytes());
     let check = Check { survey: Survey::new(dataset.store(), progress) };
 
-    progress.stage("checking the base table");
-    check.note(check.dataset(dataset, &Arc::new(dataset.table_schema()?)).await)?;
+    if base.shards.leads() {
+        progress.stage("checking the base table");
+        check.note(check.dataset(dataset, &Arc::new(dataset.table_schema()?)).await)?;
+    }
     for generation in &generations {
         progress.stage(&format!("checking {}", generation.segment.name()));
         check.note(check.dataset(generation.segment.dataset(), base.shards.schema()).await)?;

@@ -1,13 +1,15 @@
 //! The record of what a read did.
 
+use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Step {
     pub segment: String,
-    pub operation: &'static str,
+    pub operation: Cow<'static, str>,
     /// Empty if no index was used.
     pub index: String,
     pub rows_in: usize,
@@ -30,12 +32,24 @@ impl Trace {
             let (segment, index) = (segment.to_owned(), index.to_owned());
             steps.lock().push(Step {
                 segment,
-                operation,
+                operation: operation.into(),
                 index,
                 rows_in: rows.0,
                 rows_out: rows.1,
                 time: start.elapsed(),
             });
+        }
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Adds the steps that another node took.
+    pub fn extend(&self, node: &str, steps: Vec<Step>) {
+        if let Some(all) = &self.0 {
+            let placed = |step: Step| Step { segment: format!("{} at {node}", step.segment).trim().into(), ..step };
+            all.lock().extend(steps.into_iter().map(placed));
         }
     }
 

@@ -10,7 +10,7 @@ use futures::StreamExt;
 use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
 
-use super::Trace;
+use super::{Share, Trace};
 use crate::error::Result;
 use crate::index::RowId;
 use crate::schema::FieldId;
@@ -29,10 +29,12 @@ pub struct Rows {
     pub batches: BoxStream<'static, Result<RecordBatch>>,
 }
 
-pub(super) struct Fetch {
+pub struct Fetch {
     /// That of `columns`, and then of `values` if there are any.
     pub schema: SchemaRef,
     pub segments: Vec<Arc<dyn Segment>>,
+    /// Their positions follow those of `segments`.
+    pub others: Vec<Arc<dyn Share>>,
     /// Distinct rows in the order of the reply, each after its segment's position.
     pub rows: Vec<(usize, RowId)>,
     pub columns: Vec<FieldId>,
@@ -63,7 +65,8 @@ impl Fetch {
         batch_of(&self.schema, columns, count)
     }
 
-    async fn read(&self, rows: &[(usize, RowId)]) -> Result<Vec<ArrayRef>> {
+    /// The columns of some of the rows.
+    pub async fn read(&self, rows: &[(usize, RowId)]) -> Result<Vec<ArrayRef>> {
         let mut order = Vec::from_iter(0..rows.len());
         order.sort_unstable_by_key(|&at| rows[at]);
         let groups = || order.chunk_by(|&a, &b| rows[a].0 == rows[b].0);
@@ -85,6 +88,9 @@ impl Fetch {
     }
 
     async fn take(&self, segment: usize, rows: Vec<RowId>) -> Result<Vec<ArrayRef>> {
+        if let Some(other) = segment.checked_sub(self.segments.len()) {
+            return self.others[other].take(&rows, &self.columns).await;
+        }
         let (segment, start) = (&self.segments[segment], Instant::now());
         let arrays = segment.take(&rows, &self.columns).await?;
         if let Some(trace) = &self.trace {

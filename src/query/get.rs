@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use foldhash::HashSet;
-
 use super::fetch::{Fetch, Rows};
 use crate::error::Result;
 use crate::index::RowId;
@@ -18,13 +16,10 @@ pub async fn get(
     keys: Keys,
     columns: Vec<FieldId>,
 ) -> Result<Rows> {
-    let mut pending = Vec::from_iter(0..keys.len());
-    if keys.len() > 1 {
-        let mut seen = HashSet::default();
-        pending.retain(|&at| seen.insert(keys.get(at)));
-    }
+    let pending = keys.distinct();
     let rows = locate(&segments, &keys, pending).await?.into_iter().flatten().collect();
-    Ok(Fetch { schema: schema.project(&columns), segments, rows, columns, values: None, trace: None }.start())
+    let schema = schema.project(&columns);
+    Ok(Fetch { schema, segments, others: Vec::new(), rows, columns, values: None, trace: None }.start())
 }
 
 /// For each key at the positions in `pending`, its segment's position and its row, if it has one.

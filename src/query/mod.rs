@@ -4,6 +4,7 @@ mod explain;
 mod fetch;
 mod formula;
 mod get;
+mod others;
 mod ranking;
 mod scan;
 mod search;
@@ -16,10 +17,11 @@ pub mod text;
 pub mod vector;
 
 pub use explain::{Step, Trace};
-pub use fetch::Rows;
+pub use fetch::{Fetch, Rows};
 pub use formula::Formula;
 pub use get::{get, locate};
-pub use scan::{count, scan};
+pub use others::{Holder, Share, Whole};
+pub use scan::{allowed, count, scan};
 pub use search::{Search, search};
 pub use select::Select;
 

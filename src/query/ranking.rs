@@ -1,9 +1,14 @@
 //! Rankings that are the same however far they are read, so that pages have no gaps and no repeats.
 
-use foldhash::{HashMap, HashSet};
+use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
+use futures::future::{try_join, try_join_all};
+
+use super::others::merged;
+use super::text::{Gathered, TextQuery};
 use super::vector::{self, VectorQuery};
-use super::{Hit, Trace};
+use super::{Hit, Share, Trace};
 use crate::error::Result;
 use crate::index::RowSet;
 use crate::segment::View;
@@ -16,28 +21,52 @@ const TIER_GROWTH: usize = 4;
 /// The `k` of Cormack, Clarke and Büttcher's reciprocal rank fusion (SIGIR 2009).
 const FUSION_K: f32 = 60.0;
 
-/// The first `depth` rows or more of a vector ranking.
-///
-/// A wider approximate search may find rows that a narrower one missed, which would shift the pages
-/// under a reader. So the ranking grows in tiers of fixed sizes, from `first_tier` on, and each
-/// tier's search only appends the nearest rows that are not in it yet.
-pub async fn nearest(
-    view: &View,
-    allowed: &[RowSet],
-    query: &VectorQuery,
-    (first_tier, depth): (usize, usize),
-    trace: &Trace,
-) -> Result<Vec<Hit>> {
-    let mut tier = if query.exact { depth } else { first_tier };
-    let mut ranking = vector::nearest(view, allowed, query, tier, trace).await?;
-    while ranking.len() == tier && tier < depth {
-        tier = (tier * TIER_GROWTH).max(FUSION_DEPTH);
-        let known = HashSet::from_iter(ranking.iter().map(|hit| (hit.segment, hit.row)));
-        let wider = vector::nearest(view, allowed, query, tier, trace).await?;
-        ranking.extend(wider.into_iter().filter(|hit| !known.contains(&(hit.segment, hit.row))));
-        ranking.truncate(tier);
+/// The rows that a search may rank.
+pub struct Candidates<'a> {
+    pub view: &'a View,
+    /// One set for each segment of the view.
+    pub allowed: Vec<RowSet>,
+    pub others: &'a [Arc<dyn Share>],
+    pub trace: &'a Trace,
+}
+
+impl Candidates<'_> {
+    /// The first `depth` rows or more of a vector ranking.
+    ///
+    /// A wider approximate search may find rows that a narrower one missed, which would shift the pages
+    /// under a reader. So the ranking grows in tiers of fixed sizes, from `first_tier` on, and each
+    /// tier's search only appends the nearest rows that are not in it yet.
+    pub async fn nearest(&self, query: &VectorQuery, first_tier: usize, depth: usize) -> Result<Vec<Hit>> {
+        let mut tier = if query.exact { depth } else { first_tier };
+        let mut ranking = self.tier(query, tier).await?;
+        while ranking.len() == tier && tier < depth {
+            tier = (tier * TIER_GROWTH).max(FUSION_DEPTH);
+            let known = HashSet::from_iter(ranking.iter().map(|hit| (hit.segment, hit.row)));
+            let wider = self.tier(query, tier).await?;
+            ranking.extend(wider.into_iter().filter(|hit| !known.contains(&(hit.segment, hit.row))));
+            ranking.truncate(tier);
+        }
+        Ok(ranking)
     }
-    Ok(ranking)
+
+    async fn tier(&self, query: &VectorQuery, k: usize) -> Result<Vec<Hit>> {
+        // The others are asked first, so that they work meanwhile.
+        let others = try_join_all(Vec::from_iter(self.others.iter().map(|other| other.nearest(query, k))));
+        let (others, own) = try_join(others, vector::nearest(self.view, &self.allowed, query, k, self.trace)).await?;
+        Ok(merged(self.view, own, others, 1.0, k))
+    }
+
+    /// The `k` best matches, under the statistics of the whole table.
+    pub async fn best(&self, query: &TextQuery, k: usize) -> Result<Vec<Hit>> {
+        let others = try_join_all(Vec::from_iter(self.others.iter().map(|other| other.statistics(query))));
+        let (others, mut own) = try_join(others, Gathered::of(self.view, query, self.trace)).await?;
+        for other in others {
+            own.statistics.iter_mut().zip(other).for_each(|(sum, other)| *sum += other);
+        }
+        let others = try_join_all(Vec::from_iter(self.others.iter().map(|other| other.best(&own.statistics, k))));
+        let (others, own) = try_join(others, own.best(&self.allowed, k)).await?;
+        Ok(merged(self.view, own, others, -1.0, k))
+    }
 }
 
 /// Reciprocal rank fusion, best first. Ties go to the better single rank, and then to the first ranking.

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use futures::future::{try_join, try_join_all};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::Trace;
 use super::fetch::{Fetch, Rows, batch_of};
 use super::filter::Filter;
+use super::{Trace, Whole};
 use crate::error::Result;
 use crate::index::RowSet;
 use crate::schema::FieldId;
@@ -16,12 +17,16 @@ use crate::segment::View;
 /// Up to this many rows are fetched from all segments at once. More are streamed from each in turn.
 const FEW_ROWS: usize = 1024;
 
-pub async fn count(view: Arc<View>, filter: Option<Filter>, trace: Arc<Trace>) -> Result<usize> {
-    Ok(allowed(&view, filter.as_ref(), &trace).await?.iter().map(RowSet::count).sum())
+pub async fn count(table: impl Into<Whole>, filter: Option<Filter>, trace: Arc<Trace>) -> Result<usize> {
+    let table = table.into();
+    let others = table.shares(filter.as_ref(), &trace)?;
+    let others = try_join_all(Vec::from_iter(others.iter().map(|other| other.count())));
+    let (others, own) = try_join(others, allowed(&table.view, filter.as_ref(), &trace)).await?;
+    Ok(own.iter().map(RowSet::count).chain(others).sum())
 }
 
 /// The live rows that pass, for each segment of the view.
-pub(super) async fn allowed(view: &View, filter: Option<&Filter>, trace: &Trace) -> Result<Vec<RowSet>> {
+pub async fn allowed(view: &View, filter: Option<&Filter>, trace: &Trace) -> Result<Vec<RowSet>> {
     match filter {
         Some(filter) => filter.matching(view, trace).await,
         None => Ok(view.segments.iter().map(|masked| masked.live.clone()).collect()),
@@ -30,6 +35,30 @@ pub(super) async fn allowed(view: &View, filter: Option<&Filter>, trace: &Trace)
 
 /// The filter is settled before the first row is sent, so a reply does not end early over a fault in it.
 pub async fn scan(
+    table: impl Into<Whole>,
+    filter: Option<Filter>,
+    columns: Vec<FieldId>,
+    limit: Option<usize>,
+    trace: Arc<Trace>,
+) -> Result<Rows> {
+    let table = table.into();
+    let others = table.shares(filter.as_ref(), &trace)?;
+    let others = try_join_all(Vec::from_iter(others.into_iter().map(|other| other.scan(columns.clone(), limit))));
+    let (others, own) = try_join(others, scan_view(table.view, filter, columns, limit, trace)).await?;
+    if others.is_empty() {
+        return Ok(own);
+    }
+    // In turns, so that no node holds its snapshot unread.
+    let all = stream::select_all(others.into_iter().chain([own.batches]));
+    let batches = stream::try_unfold((all, limit.unwrap_or(usize::MAX)), async |(mut all, left)| {
+        let batch = if left > 0 { all.try_next().await? } else { None };
+        Ok(batch
+            .map(|batch| (batch.slice(0, batch.num_rows().min(left)), (all, left.saturating_sub(batch.num_rows())))))
+    });
+    Ok(Rows { schema: own.schema, batches: batches.boxed() })
+}
+
+async fn scan_view(
     view: Arc<View>,
     filter: Option<Filter>,
     columns: Vec<FieldId>,
@@ -48,7 +77,8 @@ pub async fn scan(
     }
     if total <= FEW_ROWS {
         let rows = chosen.iter().enumerate().flat_map(|(at, rows)| rows.iter().map(move |row| (at, row))).collect();
-        return Ok(Fetch { schema, segments, rows, columns, values: None, trace: Some(trace) }.start());
+        let others = Vec::new();
+        return Ok(Fetch { schema, segments, others, rows, columns, values: None, trace: Some(trace) }.start());
     }
     let reply = schema.clone();
     let parts = Vec::from_iter(segments.into_iter().zip(chosen).filter(|(_, rows)| !rows.is_empty()));

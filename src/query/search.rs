@@ -7,16 +7,15 @@ use arrow::datatypes::{DataType, Field, SchemaBuilder};
 
 use super::fetch::{Fetch, Rows};
 use super::filter::Filter;
-use super::ranking::{self, FIRST_TIER, FUSION_DEPTH};
-use super::text::{self, TextQuery};
+use super::ranking::{self, Candidates, FIRST_TIER, FUSION_DEPTH};
+use super::text::TextQuery;
 use super::vector::VectorQuery;
-use super::{Trace, scan};
+use super::{Trace, Whole, scan};
 use crate::error::{Error, Result};
 use crate::schema::FieldId;
-use crate::segment::View;
 
 /// The limit on `limit + offset`.
-const MAX_DEPTH: usize = 100_000;
+pub(super) const MAX_DEPTH: usize = 100_000;
 
 pub struct Search {
     pub vector: Option<VectorQuery>,
@@ -27,22 +26,23 @@ pub struct Search {
     pub offset: usize,
 }
 
-pub async fn search(view: Arc<View>, search: Search, trace: Arc<Trace>) -> Result<Rows> {
+pub async fn search(table: impl Into<Whole>, search: Search, trace: Arc<Trace>) -> Result<Rows> {
+    let table = table.into();
     let Search { vector, text, filter, columns, limit, offset } = search;
     let depth = limit.saturating_add(offset).max(1);
     if depth > MAX_DEPTH {
         return Err(Error::TooLarge(format!("limit + offset is {depth}, and may be at most {MAX_DEPTH}")));
     }
-    let allowed = scan::allowed(&view, filter.as_ref(), &trace).await?;
+    let (view, others) = (&table.view, table.shares(filter.as_ref(), &trace)?);
+    let allowed = scan::allowed(view, filter.as_ref(), &trace).await?;
+    let candidates = Candidates { view, allowed, others: &others, trace: &trace };
     let (name, mut hits) = match (&vector, &text) {
-        (Some(vector), None) => {
-            ("_distance", ranking::nearest(&view, &allowed, vector, (FIRST_TIER, depth), &trace).await?)
-        }
-        (None, Some(text)) => ("_score", text::best(&view, &allowed, text, depth, &trace).await?),
+        (Some(vector), None) => ("_distance", candidates.nearest(vector, FIRST_TIER, depth).await?),
+        (None, Some(text)) => ("_score", candidates.best(text, depth).await?),
         (Some(vector), Some(text)) => {
             let depth = depth.max(FUSION_DEPTH);
-            let nearest = ranking::nearest(&view, &allowed, vector, (FUSION_DEPTH, depth), &trace);
-            let (nearest, best) = futures::try_join!(nearest, text::best(&view, &allowed, text, depth, &trace))?;
+            let nearest = candidates.nearest(vector, FUSION_DEPTH, depth);
+            let (nearest, best) = futures::try_join!(nearest, candidates.best(text, depth))?;
             let start = Instant::now();
             let fused = ranking::fuse([&nearest, &best]);
             trace.record("", "fuse", "", (nearest.len() + best.len(), fused.len()), start);
@@ -61,6 +61,7 @@ pub async fn search(view: Arc<View>, search: Search, trace: Arc<Trace>) -> Resul
     let fetch = Fetch {
         schema: Arc::new(schema.finish()),
         segments: view.segments.iter().map(|masked| masked.segment.clone()).collect(),
+        others,
         rows: page.iter().map(|hit| (hit.segment, hit.row)).collect(),
         columns,
         values: Some(Vec::from_iter(page.iter().map(|hit| hit.value)).into()),

@@ -57,6 +57,15 @@ impl Keys {
         (0..self.len()).map(|row| self.get(row))
     }
 
+    /// The position of each key's first occurrence, in ascending order.
+    pub fn distinct(&self) -> Vec<usize> {
+        let (mut positions, mut seen) = (Vec::from_iter(0..self.len()), foldhash::HashSet::default());
+        if positions.len() > 1 {
+            positions.retain(|&at| seen.insert(self.get(at)));
+        }
+        positions
+    }
+
     pub fn bytes(&self) -> usize {
         self.0.get_buffer_memory_size()
     }

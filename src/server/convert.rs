@@ -38,6 +38,13 @@ impl From<Error> for Status {
             Error::AlreadyExists(_) => Self::already_exists(message),
             Error::Denied(_) => Self::permission_denied(message),
             Error::Unavailable(_) => Self::unavailable(message),
+            Error::Moved(_) => {
+                let mut status = Self::unavailable(message);
+                status.metadata_mut().insert(super::gate::MOVED, tonic::metadata::MetadataValue::from_static("1"));
+                status
+            }
+            // The cluster's map says who is to have the shard.
+            Error::Fenced { by_pennon: true, .. } => Self::unavailable(message),
             Error::Fenced { .. } => Self::failed_precondition(message),
             Error::Damaged { .. } => Self::data_loss(message),
             Error::Internal(_) => {
@@ -157,7 +164,7 @@ pub(super) fn table_info(table: &Table) -> Result<proto::TableInfo> {
         table: table.name().to_owned(),
         schema: schema_message(schema)?,
         key: schema.key().iter().copied().map(name).collect(),
-        shards: table.shards().shards().len() as u32,
+        shards: table.shards().count() as u32,
         indexes: indexes.collect(),
         index_names: table.index_names(),
         shard_by: table.shard_column().map(name).unwrap_or_default(),
@@ -218,7 +225,7 @@ pub(super) fn search(table: &Reader, mut request: proto::SearchRequest) -> Resul
 pub(super) fn steps(trace: &Trace) -> Vec<proto::Step> {
     let steps = trace.take().into_iter().map(|step| proto::Step {
         segment: step.segment,
-        operation: step.operation.to_owned(),
+        operation: step.operation.into_owned(),
         index: step.index,
         rows_in: step.rows_in as u64,
         rows_out: step.rows_out as u64,
@@ -245,7 +252,7 @@ pub(super) fn report(report: Report) -> proto::Report {
     }
 }
 
-pub(super) fn table_status(name: &str, status: TableStatus) -> proto::TableStatus {
+pub(super) fn table_status(name: &str, here: &str, status: TableStatus) -> proto::TableStatus {
     let shard = |shard: ShardStatus| proto::ShardStatus {
         id: shard.id.to_string(),
         epoch: shard.epoch,
@@ -256,7 +263,7 @@ pub(super) fn table_status(name: &str, status: TableStatus) -> proto::TableStatu
         generations: shard.generations,
         generation_rows: shard.generation_rows,
         replayed_rows: shard.replayed_rows,
-        node: String::new(),
+        node: shard.node.unwrap_or_else(|| here.to_owned()),
     };
     proto::TableStatus {
         table: name.to_owned(),

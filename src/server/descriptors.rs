@@ -11,6 +11,8 @@ use tonic_reflection::pb::{v1, v1alpha};
 pub(super) struct Rpc {
     pub name: String,
     pub takes_stream: bool,
+    /// Whether it must reach a node that has the table that it names.
+    pub is_routed: bool,
     request: String,
 }
 
@@ -35,7 +37,11 @@ static DESCRIPTORS: LazyLock<Descriptors> = LazyLock::new(|| {
                 for method in &service.method {
                     let (name, request) = (method.name().to_owned(), method.input_type().to_owned());
                     let path = format!("/{}.{}/{name}", file.package(), service.name());
-                    all.rpcs.insert(path, Rpc { name, takes_stream: method.client_streaming(), request });
+                    let is_request = |message: &&DescriptorProto| request.rsplit('.').next() == Some(message.name());
+                    let mut fields = file.message_type.iter().filter(is_request).flat_map(|message| &message.field);
+                    let is_routed = fields.any(|field| (field.number(), field.name()) == (1, "table"))
+                        && !["Status", "DescribeTable"].contains(&method.name());
+                    all.rpcs.insert(path, Rpc { name, is_routed, takes_stream: method.client_streaming(), request });
                 }
             }
         }

@@ -17,6 +17,7 @@ pub mod limits;
 mod listener;
 mod metrics;
 mod page;
+mod peers;
 mod reply;
 mod rest;
 mod routes;
@@ -25,6 +26,7 @@ pub mod status;
 mod write;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -34,19 +36,22 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::access::Keys;
 pub use self::gate::Direct;
-use self::gate::Gate;
+use self::gate::{Gate, Relay};
 use self::listener::Listener;
 pub use self::listener::Tls;
 use self::routes::Routes;
 use self::service::Service;
 use crate::budget::{self, Budget};
-use crate::runtime::Runtimes;
+use crate::cluster::{Grpc, Member, Membership, network_stack};
+use crate::runtime::{Runtimes, new_id};
 use crate::shard::Settings;
 use crate::store::{StorageOptions, Store};
 use crate::table::{Catalog, Elsewhere, RemoteCatalog};
 
 /// Below this, memtables would hold a few rows each.
 const LEAST_MEMORY: usize = 16 << 20;
+/// How long handing the shards to other nodes may take, before the grace period.
+const DRAIN_TIME: Duration = Duration::from_secs(12);
 /// How long releasing the shards may take after the grace period, if the store is slow.
 const CLOSING_TIME: Duration = Duration::from_secs(2);
 
@@ -57,6 +62,8 @@ pub struct Options {
     /// The Lance REST service that tables take their locations from.
     pub catalog: Option<RemoteCatalog>,
     pub listen: SocketAddr,
+    /// Where the other nodes reach this one. Default: where it listens.
+    pub advertise: Option<String>,
     pub access: Access,
     pub tls: Option<Tls>,
     pub max_connections: usize,
@@ -80,7 +87,6 @@ pub async fn serve(options: Options, ready: impl FnOnce(SocketAddr)) -> anyhow::
     let memory = options.memory.unwrap_or_else(|| budget::available_memory() / 2);
     anyhow::ensure!(memory >= LEAST_MEMORY, "the node needs at least {} of memory", ByteSize(LEAST_MEMORY as u64));
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    // Bound before any table is taken over, so that a second node started by mistake fences nobody.
     let listener = Listener::bind(options.listen, options.tls.as_ref(), options.max_connections)?;
 
     let budget = Budget::new(memory);
@@ -92,17 +98,26 @@ pub async fn serve(options: Options, ready: impl FnOnce(SocketAddr)) -> anyhow::
     let store = Store::connect(&options.store, &options.storage, budget).await?;
     let elsewhere = Elsewhere { storage: options.storage.clone(), catalog: options.catalog.clone() };
     let catalog = Catalog::reaching(store, elsewhere, settings, Runtimes::start()?);
-    let names = catalog.candidates().await.with_context(|| format!("cannot read the store {}", options.store))?;
-    let (replayed, stopping) = (CancellationToken::new(), CancellationToken::new());
-    let (opening, done) = (catalog.clone().open_all(names), replayed.clone());
-    tokio::spawn(async move {
-        opening.await;
-        done.cancel();
-    });
+    catalog.candidates().await.with_context(|| format!("cannot read the store {}", options.store))?;
 
-    let routes = Routes::new(replayed, stopping.clone()).await?;
-    let gate = Gate::new(routes, catalog.clone(), options.access, listener.max_connections);
-    let address = listener.address()?;
+    let (address, stopping) = (listener.address()?, CancellationToken::new());
+    let me = Member {
+        id: new_id(),
+        address: options.advertise.clone().unwrap_or_else(|| address.to_string()),
+        socket: network_stack().map(|stack| (stack, address)),
+        is_leaving: false,
+    };
+    let network = Arc::new(Grpc::new(peer_options(&options)));
+    network.channel(&me.address).context("cannot use --advertise")?;
+    let mut access = options.access;
+    if let Access::Open { hosts } = &mut access {
+        hosts.extend(me.address.rsplit_once(':').map(|(host, _)| host.to_owned()));
+    }
+    let cluster = Membership::start(me, catalog.clone(), network.clone());
+    let asked = cluster.clone();
+    let routes = Routes::new(cluster.me().id, move || asked.check_ready(), stopping.clone()).await?;
+    let relay = Relay { cluster: cluster.clone(), network, stopping: stopping.clone() };
+    let gate = Gate::new(routes, Some(relay), catalog, access, listener.max_connections);
     ready(address);
     tracing::info!("the status page is at {}://{address}/", if options.tls.is_some() { "https" } else { "http" });
     let grace_is_over = async {
@@ -111,6 +126,9 @@ pub async fn serve(options: Options, ready: impl FnOnce(SocketAddr)) -> anyhow::
             _ = terminate.recv() => {}
         }
         tracing::info!("stopping");
+        if !matches!(tokio::time::timeout(DRAIN_TIME, cluster.drain()).await, Ok(Ok(()))) {
+            tracing::warn!("the shards could not be handed over; the other nodes will take them");
+        }
         stopping.cancel();
         tokio::time::sleep(options.grace).await;
     };
@@ -118,8 +136,18 @@ pub async fn serve(options: Options, ready: impl FnOnce(SocketAddr)) -> anyhow::
         () = listener.serve(gate, memory, stopping.clone()) => {}
         () = grace_is_over => {}
     }
-    if tokio::time::timeout(CLOSING_TIME, catalog.close()).await.is_err() {
+    if !matches!(tokio::time::timeout(CLOSING_TIME, cluster.leave()).await, Ok(Ok(()))) {
         tracing::warn!("stopped without releasing every shard; the next owner will wait out the lease");
     }
     Ok(())
+}
+
+/// A node expects the others to be set up as it is.
+fn peer_options(options: &Options) -> pennon_client::Options {
+    let given = pennon_client::Options::from_env();
+    pennon_client::Options {
+        api_key: if let Access::Keys(keys) = &options.access { keys.admin.clone() } else { None },
+        tls: options.tls.as_ref().map(|_| given.tls.clone().unwrap_or(pennon_client::Tls::SystemRoots)),
+        ..given
+    }
 }

@@ -1,7 +1,6 @@
 //! Streams rows and job progress to a caller.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::ipc::writer::{FileWriter, IpcWriteOptions, StreamWriter};
@@ -17,15 +16,13 @@ use tonic::{Response, Status};
 
 use super::access::Caller;
 use super::convert;
-use crate::budget::Budget;
+pub(super) use crate::budget::send_unless_in_the_way as send;
 use crate::error::{Error, Result};
 use crate::query::{Rows, Trace};
 use crate::table::Running;
 
 /// Well under the 4 MiB that a gRPC client accepts by default.
 pub(super) const CHUNK_BYTES: usize = 1 << 20;
-/// How long a caller may leave a chunk unread while writers wait for memory.
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 pub(super) type Stream<T> = BoxStream<'static, Result<T, Status>>;
 
@@ -123,20 +120,6 @@ impl Chunks {
             Ok(())
         });
         Response::new(first.chain(output_of(reader, queue)).boxed())
-    }
-}
-
-/// Waits for the caller to take a chunk, unless that holds up writers: a snapshot holds memtables that they may need.
-pub(super) async fn send<T>(sender: &mpsc::Sender<T>, chunk: T, budget: &Budget) -> Result<()> {
-    let holds_up_writers = async {
-        tokio::time::sleep(LONGEST_PAUSE).await;
-        budget.pressure().await;
-    };
-    tokio::select! {
-        _ = sender.send(chunk) => Ok(()),
-        () = holds_up_writers => Err(Error::Unavailable(
-            "the reply was left unread while the node ran short of memory; read it again without pausing".into(),
-        )),
     }
 }
 

@@ -4,24 +4,34 @@ use axum::Router;
 use axum::extract::{DefaultBodyLimit, Request};
 use axum::response::Response;
 use axum::routing::get;
-use http::StatusCode;
+use http::header::X_CONTENT_TYPE_OPTIONS;
+use http::{HeaderValue, StatusCode};
 use pennon_client::proto::{self, pennon_server::PennonServer};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
+use uuid::Uuid;
 
 use super::gate::Shape;
 use super::service::Service;
 use super::{limits, metrics};
+use crate::error::Result;
 
 pub(super) struct Routes {
+    /// No other process has it.
+    pub id: String,
     grpc: Router,
     http: Router,
 }
 
 impl Routes {
-    /// `replayed` is cancelled once the tables found at start-up are open.
-    pub async fn new(replayed: CancellationToken, stopping: CancellationToken) -> anyhow::Result<Self> {
-        let service = PennonServer::new(Service { stopping });
+    /// `check_ready` says why the node should not be sent requests yet, or any more.
+    pub async fn new(
+        id: Uuid,
+        check_ready: impl Fn() -> Result<()> + Clone + Send + Sync + 'static,
+        stopping: CancellationToken,
+    ) -> anyhow::Result<Self> {
+        let service = PennonServer::new(Service { id, stopping });
         let (health, health_service) = tonic_health::server::health_reporter();
         health.set_serving::<PennonServer<Service>>().await;
         let reflection = || {
@@ -35,9 +45,9 @@ impl Routes {
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?);
         let readiness = move || {
-            std::future::ready(match replayed.is_cancelled() {
-                false => (StatusCode::SERVICE_UNAVAILABLE, "replaying\n"),
-                true => (StatusCode::OK, "ready\n"),
+            std::future::ready(match check_ready() {
+                Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("{reason}\n")),
+                Ok(()) => (StatusCode::OK, "ready\n".into()),
             })
         };
         let http = Router::new()
@@ -47,7 +57,7 @@ impl Routes {
             .merge(super::page::router())
             .merge(super::rest::router())
             .layer(DefaultBodyLimit::disable());
-        Ok(Self { grpc: grpc.prepare().into_axum_router(), http: http.with_state(()) })
+        Ok(Self { id: id.to_string(), grpc: grpc.prepare().into_axum_router(), http: http.with_state(()) })
     }
 
     /// The paths that need no key, since they tell nothing about tables.
@@ -58,6 +68,7 @@ impl Routes {
                 | "/status.js"
                 | "/healthz"
                 | "/readyz"
+                | "/pennon.v1.Pennon/Identify"
                 | "/grpc.health.v1.Health/Check"
                 | "/grpc.health.v1.Health/Watch"
         )
@@ -70,6 +81,25 @@ impl Routes {
             Some((_, "merge_insert")) => (Shape::Http, limits::REQUEST.bytes),
             _ => (Shape::Http, limits::JSON_BYTES),
         }
+    }
+
+    pub async fn answer(&self, request: Request, shape: Shape) -> Response {
+        let started = Instant::now();
+        if let Shape::Grpc(rpc) = shape {
+            let response = self.grpc(request).await;
+            metrics::answered(&rpc.name, started);
+            return response;
+        }
+        let uri = request.uri().clone();
+        let mut response = self.http(request).await;
+        // Every route ends in a fixed word, and only a success shows that the path is a route.
+        if response.status().is_success() {
+            let word = uri.path().trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+            // Escapes give a word any number of spellings, and can hide the slash before it.
+            metrics::answered(&format!("/{}", if word.contains('%') { "other" } else { word }), started);
+        }
+        response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        response
     }
 
     pub async fn grpc(&self, request: Request) -> Response {

@@ -10,7 +10,7 @@ use super::access::{Caller, Right};
 use super::catalog;
 use super::reply::{self, Chunks, Stream};
 use super::write::Writes;
-use super::{blobs, columns, convert, history, status};
+use super::{blobs, columns, convert, history, peers, status};
 use crate::error::Result;
 use crate::query::{self, Trace};
 use crate::table::Job;
@@ -18,6 +18,7 @@ use crate::table::Job;
 pub(super) type Reply<T> = Result<Response<T>, Status>;
 
 pub(super) struct Service {
+    pub id: uuid::Uuid,
     pub stopping: CancellationToken,
 }
 
@@ -38,10 +39,6 @@ impl Pennon for Service {
     async fn create_table(&self, request: Request<proto::CreateTableRequest>) -> Reply<proto::TableInfo> {
         let (caller, request) = Caller::of(request)?;
         Ok(Response::new(catalog::create(caller, request).await?))
-    }
-
-    async fn identify(&self, _: Request<proto::IdentifyRequest>) -> Reply<proto::NodeIdentity> {
-        Err(Status::unimplemented("this node is no part of a cluster"))
     }
 
     async fn register_table(&self, request: Request<proto::RegisterTableRequest>) -> Reply<proto::TableInfo> {
@@ -99,7 +96,7 @@ impl Pennon for Service {
     }
 
     async fn write(&self, request: Request<proto::WriteRequest>) -> Reply<proto::WriteAck> {
-        let (writes, request) = Writes::of(request)?;
+        let (mut writes, request) = Writes::of(request)?;
         let submitted = writes.submit(request).await?;
         Ok(Response::new(submitted.ack().await?))
     }
@@ -119,7 +116,9 @@ impl Pennon for Service {
 
     async fn configure(&self, request: Request<proto::ConfigureRequest>) -> Reply<proto::TableInfo> {
         let (caller, request) = Caller::of(request)?;
-        let table = caller.catalog(&request.table, Right::Admin)?.writable(&request.table).await?;
+        let catalog = caller.catalog(&request.table, Right::Admin)?;
+        let _gathered = catalog.gather(&request.table).await?;
+        let table = catalog.writable(&request.table).await?;
         table.configure(&convert::stream_options(request.settings.unwrap_or_default())?).await?;
         Ok(Response::new(convert::table_info(&table)?))
     }
@@ -285,13 +284,19 @@ impl Pennon for Service {
         Ok(Response::new(status::of_node(&caller, request).await?))
     }
 
-    async fn routing(&self, _: Request<proto::TableRequest>) -> Reply<proto::RoutingInfo> {
-        Err(Status::unimplemented("this node is no part of a cluster"))
+    async fn routing(&self, request: Request<proto::TableRequest>) -> Reply<proto::RoutingInfo> {
+        let (caller, request) = Caller::of(request)?;
+        Ok(Response::new(peers::routing(&caller, &request.table).await?))
+    }
+
+    async fn identify(&self, _: Request<proto::IdentifyRequest>) -> Reply<proto::NodeIdentity> {
+        Ok(Response::new(proto::NodeIdentity { id: self.id.to_string() }))
     }
 
     type PeerStream = Stream<proto::PeerMessage>;
 
-    async fn peer(&self, _: Request<Streaming<proto::PeerMessage>>) -> Reply<Self::PeerStream> {
-        Err(Status::unimplemented("this node is no part of a cluster"))
+    async fn peer(&self, request: Request<Streaming<proto::PeerMessage>>) -> Reply<Self::PeerStream> {
+        let (caller, messages) = Caller::of(request)?;
+        Ok(Response::new(peers::answer(&caller, messages, self.stopping.clone())?))
     }
 }

@@ -32,12 +32,9 @@ pub(super) async fn of_node(caller: &Caller, StatusRequest { table, disk }: Stat
 }
 
 async fn of_table(caller: &Caller, name: &str, disk: bool) -> Result<TableStatus> {
-    let table = caller.table(name, Right::Read).await?;
-    let mut status = convert::table_status(name, table.status().await);
-    if disk {
-        status.disk_bytes = table.disk_use().await?.into_iter().map(|(kind, bytes)| (kind.into(), bytes)).collect();
-    }
-    Ok(status)
+    let (status, disk) = caller.catalog(name, Right::Read)?.status(name, disk).await?;
+    let here = caller.cluster.as_ref().map_or("", |cluster| &cluster.me().address);
+    Ok(TableStatus { disk_bytes: disk.into_iter().collect(), ..convert::table_status(name, here, status) })
 }
 
 /// With the field names of the `.proto` file.
@@ -45,6 +42,7 @@ pub fn json(node: &StatusResponse) -> Value {
     let shard = |shard: &ShardStatus| {
         json!({
             "id": shard.id,
+            "node": shard.node,
             "epoch": shard.epoch,
             "wal_position": shard.wal_position,
             "memtable_rows": shard.memtable_rows,

@@ -19,8 +19,7 @@ use super::{Service, convert, metrics};
 use crate::error::{Error, Result};
 use crate::format::wal::Origin;
 use crate::runtime::compute_if_large;
-use crate::shard::Sequence;
-use crate::table::{Change, Matched, Merge, PATIENCE, Pending, Table};
+use crate::table::{Change, Lane, Matched, Merge, PATIENCE, Pending, Table};
 
 /// The node stops reading a stream whose client leaves this many acknowledgements unread.
 const UNREAD_ACKS: usize = 4096;
@@ -28,7 +27,7 @@ const UNREAD_ACKS: usize = 4096;
 /// The writes of one call.
 pub(super) struct Writes {
     caller: Caller,
-    sequence: Sequence,
+    lane: Lane,
     deadline: Option<Instant>,
 }
 
@@ -45,10 +44,10 @@ impl Writes {
         // A little early, so that the caller hears why there was no room and not only that time ran out.
         let deadline = timeout(request.metadata()).map(|timeout| Instant::now() + timeout.mul_f32(0.9));
         let (caller, request) = Caller::of(request)?;
-        Ok((Self { caller, sequence: Sequence::default(), deadline }, request))
+        Ok((Self { caller, lane: Lane::default(), deadline }, request))
     }
 
-    pub async fn submit(&self, mut request: WriteRequest) -> Result<Submitted> {
+    pub async fn submit(&mut self, mut request: WriteRequest) -> Result<Submitted> {
         let (arrived, catalog) = (Instant::now(), self.caller.catalog(&request.table, Right::Write)?);
         let mut bytes = prost::Message::encoded_len(&request);
         if let Some(Upsert(arrow) | Patch(arrow) | Delete(arrow)) = &request.change {
@@ -69,17 +68,20 @@ impl Writes {
             round: request.round.take().map(|round| (round.name, round.number)),
         };
         let key_schema = request.return_keys.then(|| table.schema().project(table.schema().key()));
-        let router = table.clone();
+        let (router, shards, shard_count) = (table.clone(), std::mem::take(&mut request.shards), request.shard_count);
         let mut batch = compute_if_large(bytes, move || router.route(change(&router, request)?)).await?;
+        if !shards.is_empty() {
+            batch.restrict(&shards, shard_count)?;
+        }
         batch.returns_keys = key_schema.is_some();
         let patience = self.deadline.map_or(PATIENCE, |deadline| deadline.saturating_duration_since(Instant::now()));
         let number = origin.number;
-        let pending = table.submit(batch, origin, &self.sequence, patience).await?;
+        let pending = self.lane.submit(table, batch, origin, patience).await?;
         Ok(Submitted { number, pending, arrived, key_schema })
     }
 
     /// One task reads and submits batches, while the reply waits for each in turn.
-    pub fn stream(self, service: &Service, mut requests: Streaming<WriteRequest>) -> Stream<WriteAck> {
+    pub fn stream(mut self, service: &Service, mut requests: Streaming<WriteRequest>) -> Stream<WriteAck> {
         let (submitted, queue) = mpsc::channel(UNREAD_ACKS);
         let stopping = service.stopping.clone();
         let reader = tokio::spawn(async move {

@@ -10,6 +10,11 @@ impl ShardSet {
         failures().next().is_some() && !failures().any(|error| matches!(error, Error::Fenced { .. }))
     }
 
+    /// Whether another of Pennon's nodes has claimed a shard.
+    pub fn has_lost_a_shard(&self) -> bool {
+        self.shards().iter().any(|shard| matches!(shard.state.check(), Err(Error::Fenced { by_pennon: true, .. })))
+    }
+
     /// Asks the store whether any shard has a successor, which one that has stopped would not notice.
     pub async fn check_for_successors(&self) -> Result<()> {
         for shard in self.shards() {

@@ -77,7 +77,8 @@ impl Manifests {
             if self.is_given_up.load(Ordering::SeqCst) {
                 return Err(Error::Unavailable("the table is closed".into()));
             }
-            return Err(Error::Fenced { shard: self.paths.id, ours: self.writer.epoch, theirs: next.epoch() });
+            let (shard, ours, theirs) = (self.paths.id, self.writer.epoch, next.epoch());
+            return Err(Error::Fenced { shard, ours, theirs, by_pennon: next.is_by_pennon() });
         }
         let next = Arc::new(next);
         self.current.rcu(|current| if next.version() > current.version() { &next } else { current }.clone());

@@ -34,6 +34,7 @@ mod seal;
 mod sequencer;
 mod set;
 mod settings;
+mod share;
 mod state;
 mod weigh;
 mod write;
@@ -79,9 +80,18 @@ pub struct Shard {
     _tasks: Vec<AbortOnDropHandle<()>>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct ShardStatus {
     pub id: Uuid,
+    pub bucket: u32,
+    /// The address of its owner, if that is another node.
+    pub node: Option<String>,
+    pub has_failed: bool,
+    pub manifest_version: u64,
+    pub next_generation: u64,
+    pub flushed_position: u64,
+    /// The number, bytes and rows of each generation.
+    pub listed: Vec<(u64, u64, u32)>,
     pub epoch: u64,
     pub wal_position: u64,
     pub memtable_rows: u64,
@@ -230,8 +240,17 @@ impl Shard {
         let layers = self.state.layers.load();
         let memtables = || layers.memtables.iter().map(|memtable| &memtable.rows);
         let rate = self.state.rate.lock();
+        let manifest = self.state.manifests.current();
+        let listed = |it: &Generation| (it.number, it.segment.dataset().data_bytes(), it.written);
         ShardStatus {
             id: self.id(),
+            bucket: self.state.bucket.map_or(0, |bucket| bucket.number),
+            node: None,
+            has_failed: self.error().is_some(),
+            manifest_version: manifest.version(),
+            next_generation: manifest.next_generation(),
+            flushed_position: manifest.flushed_position(),
+            listed: layers.generations.iter().map(listed).collect(),
             epoch: self.state.manifests.writer().epoch,
             wal_position: layers.active().wal_position,
             memtable_rows: memtables().map(|rows| u64::from(rows.written())).sum(),

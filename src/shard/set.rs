@@ -1,21 +1,23 @@
-//! A table's shards and its base table, read together as of one moment.
+//! The shards of a table that this node holds, and their part of its base table, read together as of one moment.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use futures::future::{select_all, try_join_all};
 use futures::{StreamExt, TryStreamExt, stream};
+use lance_table::format::Fragment;
 use tokio::sync::{Mutex, Notify};
 use tokio::time::Instant;
-use uuid::Uuid;
 
 use super::layers::{Cursor, Layers};
 use super::masks::{ShardMasks, hide};
+use super::share::Held;
 use super::state::State;
 use super::{Settings, Shard, lease};
 use crate::budget::Reservation;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::dataset::{Dataset, layout};
 use crate::runtime::Runtimes;
 use crate::schema::TableSchema;
@@ -28,7 +30,10 @@ const SHARDS_OPENED_AT_ONCE: usize = 16;
 pub struct ShardSet {
     schema: Arc<TableSchema>,
     settings: Settings,
+    held: Held,
     shards: Vec<Arc<Shard>>,
+    /// Another set has some of its shards, and retires their generations into a base table that this one lacks.
+    is_superseded: AtomicBool,
     base: ArcSwap<StoredSegment>,
     /// Every base version that was served, with a handle that lives while some read uses it.
     served: parking_lot::Mutex<Vec<(u64, Weak<StoredSegment>)>>,
@@ -50,23 +55,51 @@ struct Resolved {
 impl ShardSet {
     /// Takes over and replays the shards that the table routes to.
     pub async fn open(base: Dataset, settings: Settings, runtimes: &Runtimes) -> Result<Arc<Self>> {
-        let ids = base.shard_ids();
-        Self::open_shards(base, ids, settings, runtimes).await
+        let buckets = Vec::from_iter(0..base.shard_ids().len());
+        Self::open_buckets(base, buckets, settings, runtimes).await
     }
 
-    pub async fn open_shards(
+    /// `buckets` ascend, and there is one at least.
+    pub async fn open_buckets(
         base: Dataset,
-        ids: Vec<Uuid>,
+        buckets: Vec<usize>,
         settings: Settings,
         runtimes: &Runtimes,
     ) -> Result<Arc<Self>> {
-        let schema = Arc::new(base.table_schema()?);
-        let opening = ids.into_iter().map(|id| Shard::open(&base, schema.clone(), id, settings, runtimes.clone()));
-        let opening = stream::iter(opening.collect::<Vec<_>>()).buffered(SHARDS_OPENED_AT_ONCE);
-        let shards: Vec<_> = opening.map_ok(Arc::new).try_collect().await?;
+        let (schema, held) = (Arc::new(base.table_schema()?), Held { buckets, ids: base.shard_ids() });
+        Self::assemble(base, schema, held, &[], settings, runtimes).await
+    }
+
+    /// A set of other buckets, which goes on with the shards that both have. Nothing may merge for this one any more.
+    pub async fn with_buckets(&self, buckets: Vec<usize>, runtimes: &Runtimes) -> Result<Arc<Self>> {
+        let (base, held) = (Dataset::clone(self.base().dataset()), Held { buckets, ids: self.held.ids.clone() });
+        let next = Self::assemble(base, self.schema.clone(), held, &self.shards, self.settings, runtimes).await?;
+        self.is_superseded.store(true, Ordering::SeqCst);
+        Ok(next)
+    }
+
+    async fn assemble(
+        base: Dataset,
+        schema: Arc<TableSchema>,
+        held: Held,
+        open: &[Arc<Shard>],
+        settings: Settings,
+        runtimes: &Runtimes,
+    ) -> Result<Arc<Self>> {
+        let opening = held.buckets.iter().map(|&bucket| {
+            let (base, schema, id) = (&base, schema.clone(), held.ids[bucket]);
+            async move {
+                match open.iter().find(|shard| shard.id() == id) {
+                    Some(shard) => Ok(shard.clone()),
+                    None => Shard::open(base, schema, id, settings, runtimes.clone()).await.map(Arc::new),
+                }
+            }
+        });
+        let shards: Vec<_> =
+            stream::iter(Vec::from_iter(opening)).buffered(SHARDS_OPENED_AT_ONCE).try_collect().await?;
         // The last owner may have merged and retired generations until it was fenced.
         let base = Dataset::latest(base.store(), base.root()).await?.unwrap_or(base);
-        let base = Arc::new(StoredSegment::open("base".into(), Arc::new(base), schema.clone()).await?);
+        let base = held.open_base(Arc::new(base), schema.clone()).await?;
         let states = shards.iter().map(|shard| shard.state.clone()).collect();
         let (opened, set) = tokio::sync::oneshot::channel();
         let follower = runtimes.query.spawn(async move {
@@ -82,10 +115,12 @@ impl ShardSet {
             _follower: tokio_util::task::AbortOnDropHandle::new(follower),
             schema,
             settings,
+            held,
             shards,
+            is_superseded: false.into(),
         });
         for shard in &set.shards {
-            shard.state.set.get_or_init(|| Arc::downgrade(&set));
+            *shard.state.set.lock() = Arc::downgrade(&set);
         }
         set.share_settings();
         let _ = opened.send(Arc::downgrade(&set));
@@ -100,9 +135,36 @@ impl ShardSet {
         &self.settings
     }
 
-    /// In the order of their buckets.
+    /// Those that this node holds, in the order of `buckets`.
     pub fn shards(&self) -> &[Arc<Shard>] {
         &self.shards
+    }
+
+    pub fn buckets(&self) -> &[usize] {
+        &self.held.buckets
+    }
+
+    pub fn shard(&self, bucket: usize) -> Option<&Arc<Shard>> {
+        self.held.buckets.binary_search(&bucket).ok().map(|at| &self.shards[at])
+    }
+
+    /// How many shards the whole table has.
+    pub fn count(&self) -> usize {
+        self.held.ids.len()
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.held.is_all()
+    }
+
+    /// The node with the first shard leads the table: it merges and cleans up for all.
+    pub fn leads(&self) -> bool {
+        self.held.has(0)
+    }
+
+    /// Whether a fragment of the base table is this node's to compact.
+    pub fn compacts(&self, fragment: &Fragment) -> bool {
+        self.is_whole() || self.held.has(self.held.bucket_of(fragment).unwrap_or(0))
     }
 
     pub fn base(&self) -> Arc<StoredSegment> {
@@ -127,11 +189,14 @@ impl ShardSet {
         sizes.into_iter().map(|(bytes, rows)| bytes / (rows + 16)).fold(fixed, usize::max)
     }
 
-    /// Spares the files that reads of `old` still use. It is closed, and these shards have taken the place of its own.
+    /// Spares the files that reads of `old` still use. This set takes its place.
     pub fn inherit_reads(&self, old: &Self) {
         self.served.lock().extend(old.served.lock().iter().cloned());
-        for (new, old) in self.shards.iter().cycle().zip(&old.shards) {
-            new.state.garbage.inherit_reads(&old.state.garbage);
+        for old in &old.shards {
+            let new = self.shards.iter().find(|new| new.id() == old.id()).unwrap_or(&self.shards[0]);
+            if !Arc::ptr_eq(old, new) {
+                new.state.garbage.inherit_reads(&old.state.garbage);
+            }
         }
     }
 
@@ -160,6 +225,14 @@ impl ShardSet {
         Ok(())
     }
 
+    /// Fails if what has just been read of the shards may not fit this set's base table.
+    pub fn check_not_superseded(&self) -> Result<()> {
+        match self.is_superseded.load(Ordering::SeqCst) {
+            true => Err(Error::Moved("the table's shards are moving between nodes".into())),
+            false => Ok(()),
+        }
+    }
+
     /// Every segment without masks, ordered so that the first to know a key has its latest row.
     pub fn newest_first(&self) -> Vec<Arc<dyn Segment>> {
         // A generation is retired only after a base version that holds it is in place, so the base is read last.
@@ -183,7 +256,7 @@ impl ShardSet {
         let (mut base, mut upper) = (resolved.base.clone(), &resolved.shards[..]);
         if let Some(shard) = shard {
             // A fragment of a shard that the table has left behind may hold any key.
-            let is_held = |id: &Uuid| self.shards.iter().any(|shard| shard.id() == *id);
+            let is_held = |id: &_| self.held.ids.contains(id);
             let owner = |id| resolved.dataset.fragment(id).and_then(layout::shard_of).filter(is_held);
             base.live = base.live.in_fragments(|id| owner(id).is_none_or(|owner| owner == self.shards[shard].id()));
             upper = &upper[shard..=shard];
@@ -194,6 +267,11 @@ impl ShardSet {
     }
 
     async fn resolve(&self) -> Result<Arc<Resolved>> {
+        let resolved = self.resolve_now().await;
+        self.check_not_superseded().and(resolved)
+    }
+
+    async fn resolve_now(&self) -> Result<Arc<Resolved>> {
         let seen = self.resolved.load_full();
         if let Some(resolved) = seen.as_ref().filter(|resolved| self.is_current(resolved)) {
             return Ok(resolved.clone());
@@ -216,7 +294,7 @@ impl ShardSet {
 
     /// Moves reads to a newer base version. Its mask is made first, so they do not wait for that.
     pub async fn install_base(&self, dataset: Arc<Dataset>) -> Result<Arc<StoredSegment>> {
-        let base = Arc::new(StoredSegment::open("base".into(), dataset, self.schema.clone()).await?);
+        let base = self.held.open_base(dataset, self.schema.clone()).await?;
         let mut masked = unmasked(&base);
         let mut cursors = vec![Cursor::default(); self.shards.len()];
         // The second pass takes the writes that came during the first.

@@ -47,7 +47,7 @@ pub(super) struct State {
     pub settings: Settings,
     /// Those of the base version that is served.
     pub streams: ArcSwap<Streams>,
-    pub set: OnceLock<Weak<ShardSet>>,
+    pub set: Mutex<Weak<ShardSet>>,
     pub runtimes: Runtimes,
     /// What segment names start with.
     pub label: String,
@@ -118,7 +118,7 @@ impl State {
             unsettled: AtomicBool::new(false),
             followers: Arc::default(),
             streams: ArcSwap::from_pointee(base.streams()),
-            set: OnceLock::new(),
+            set: Mutex::default(),
             flushes: Mutex::default(),
             garbage: Kept::default(),
             read_ahead: ReadAhead::default(),
@@ -164,7 +164,7 @@ impl State {
     }
 
     pub fn set(&self) -> Result<Arc<ShardSet>> {
-        self.set.get().and_then(Weak::upgrade).ok_or_else(|| self.stopped())
+        self.set.lock().upgrade().ok_or_else(|| self.stopped())
     }
 
     /// Those of some rows, which have their keys, that are routed to this shard.

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::take_arrays;
+use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use super::ShardSet;
@@ -23,11 +24,12 @@ pub type Rewrite = Arc<dyn Fn(&RecordBatch) -> Result<RecordBatch> + Send + Sync
 pub type Test = Arc<dyn Fn(&RecordBatch, &RecordBatch) -> Result<BooleanArray> + Send + Sync>;
 
 /// What becomes of a row whose key exists.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Matched {
     Update,
     Skip,
     UpdateIfChanged(FieldId),
+    #[serde(skip)]
     UpdateIf(Test),
 }
 
@@ -103,7 +105,7 @@ impl Columns {
     }
 }
 
-/// Rows of one shard. Only `split` makes these, so a shard need not hash their keys again.
+/// Rows of one shard. They come from `split`, here or at another node, so a shard need not hash their keys again.
 pub struct Part {
     pub(super) bucket: usize,
     pub(super) columns: Columns,
@@ -147,6 +149,19 @@ impl Part {
             })
         };
         shares.into_iter().enumerate().map(share).collect()
+    }
+
+    /// Rows that another node has split off.
+    pub fn received(bucket: usize, columns: Columns, growth: usize) -> Self {
+        Self { bucket, bytes: column_bytes(&columns.arrays), columns, growth, first: 0, ends: true }
+    }
+
+    pub fn columns(&self) -> &Columns {
+        &self.columns
+    }
+
+    pub fn growth(&self) -> usize {
+        self.growth
     }
 
     pub fn bucket(&self) -> usize {
@@ -197,7 +212,7 @@ impl ShardSet {
 }
 
 /// What became of a write.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Outcome {
     /// The rows or keys that it held: `applied + skipped + duplicates`.
     pub rows: usize,
@@ -210,6 +225,7 @@ pub struct Outcome {
     /// By a filter.
     pub deleted: usize,
     /// If asked for: the keys of the rows that were not skipped.
+    #[serde(skip)]
     pub keys: Vec<RecordBatch>,
 }
 
@@ -229,6 +245,17 @@ impl Outcome {
 /// Writes that must be applied in order. Once one has failed, the later ones are refused.
 #[derive(Clone, Default)]
 pub struct Sequence(Arc<OnceLock<Error>>);
+
+impl Sequence {
+    /// Fails if one of its writes has.
+    pub fn check(&self) -> Result<()> {
+        self.0.get().cloned().map_or(Ok(()), Err)
+    }
+
+    pub fn fail(&self, error: &Error) {
+        self.0.get_or_init(|| error.clone());
+    }
+}
 
 /// A write's caller, and its place in the queue.
 pub(super) struct Waiter {
@@ -253,7 +280,7 @@ impl Waiter {
 
     /// Fails if an earlier write of its sequence has.
     pub fn check_earlier(&self) -> Result<()> {
-        self.sequence.0.get().cloned().map_or(Ok(()), Err)
+        self.sequence.check()
     }
 
     pub fn grow_to(&mut self, state: &State, bytes: usize) {
@@ -266,7 +293,7 @@ impl Waiter {
     pub fn answer(self, state: &State, result: Result<Outcome>) {
         state.queued_bytes.fetch_sub(self.queued.bytes(), Ordering::Relaxed);
         if let Err(error) = &result {
-            self.sequence.0.get_or_init(|| error.clone());
+            self.sequence.fail(error);
             // Nothing is published, and the queue has room all the same.
             state.progressed.notify_waiters();
         }

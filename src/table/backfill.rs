@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 
 use super::blobs::Blobs;
 use super::handover::Changing;
-use super::{Job, Table};
+use super::{Gathered, Job, Table};
 use crate::error::Result;
 use crate::maintenance::{Filled, Filling, Lease, Progress};
 
@@ -15,6 +15,8 @@ pub struct Backfill {
     table: Arc<Table>,
     filling: Filling,
     leases: Vec<Lease>,
+    /// Another node would compact the rows out of their places.
+    _gathered: Gathered,
 }
 
 impl Table {
@@ -25,8 +27,7 @@ impl Table {
         table.schema().column(column)?;
         table.merge_all(&Progress::default()).await?;
         let filling = table.maintainer.begin_backfill(column).await?;
-        drop(changing);
-        Ok(Backfill { table, filling, leases: Vec::new() })
+        Ok(Backfill { table, filling, leases: Vec::new(), _gathered: changing.gathered.clone() })
     }
 }
 

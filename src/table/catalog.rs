@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use foldhash::fast::FixedState;
 use futures::future::join_all;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use object_store::path::Path;
 use parking_lot::RwLock;
 use tokio::sync::Mutex;
 
 use super::directory::{Arrival, Directory, Elsewhere, Site};
+use super::handover::Seat;
+use super::spread::Company;
 use super::{Table, heal, names};
 use crate::error::{Error, Result};
 use crate::format::dataset::{Dataset, State, key_names};
@@ -27,6 +29,7 @@ pub struct Catalog {
     settings: Settings,
     runtimes: Runtimes,
     pub(super) directory: Directory,
+    pub(super) company: RwLock<Company>,
     pub(super) open: RwLock<HashMap<String, Arc<Table>>>,
     /// Held for reading while a table is given its name, and for writing while a namespace is made or removed.
     pub(super) naming: tokio::sync::RwLock<()>,
@@ -79,6 +82,7 @@ impl Catalog {
             settings,
             runtimes,
             directory,
+            company: RwLock::default(),
             open: RwLock::default(),
             naming: Default::default(),
             turns,
@@ -91,6 +95,10 @@ impl Catalog {
 
     pub fn runtimes(&self) -> &Runtimes {
         &self.runtimes
+    }
+
+    pub(super) fn company(&self) -> Company {
+        self.company.read().clone()
     }
 
     /// The tables that Pennon has created or adopted, in order. One that cannot be read is listed too.
@@ -130,23 +138,35 @@ impl Catalog {
     /// From then on, tables that break down are healed.
     pub async fn open_all(self: Arc<Self>, names: Vec<String>) {
         tokio::spawn(heal::watch(Arc::downgrade(&self)));
-        let open = async |name: String| {
-            if let Err(error) = self.table(&name).await
-                && !matches!(error, Error::NotFound(_))
-            {
-                tracing::error!("cannot open table '{name}': {error}");
-                heal::retry_opening(&self, &name, &error);
-            }
-        };
-        stream::iter(names).for_each_concurrent(TABLES_AT_ONCE, open).await;
+        self.open_named(names).await;
     }
 
-    /// One of Pennon's tables. Waits for its replay if that is under way.
+    /// Returns the names that turn out to have no table.
+    pub async fn open_named(self: &Arc<Self>, names: Vec<String>) -> Vec<String> {
+        let open = async |name: String| match self.table(&name).await {
+            Ok(_) | Err(Error::Moved(_)) => None,
+            Err(Error::NotFound(_)) => Some(name),
+            Err(error) => {
+                tracing::error!("cannot open table '{name}': {error}");
+                heal::retry_opening(self, &name, &error);
+                None
+            }
+        };
+        let missing: Vec<_> = stream::iter(names).map(open).buffer_unordered(TABLES_AT_ONCE).collect().await;
+        missing.into_iter().flatten().collect()
+    }
+
+    /// One of Pennon's tables, with the shards that are this node's. Waits for their replay if that is under way.
     pub async fn table(self: &Arc<Self>, name: &str) -> Result<Arc<Table>> {
-        let open = self.open.read().get(name).cloned();
+        let mut open = self.open.read().get(name).cloned();
+        if open.as_ref().is_some_and(|table| !table.is_aligned()) {
+            Box::pin(self.align(name)).await?;
+            open = self.open.read().get(name).cloned();
+        }
         if let Some(table) = open {
             return Ok(self.up_to_date(table).await);
         }
+        self.company().check_has_some(name)?;
         self.in_turn(name, |catalog, name| async move {
             if let Some(table) = catalog.open.read().get(&name) {
                 return Ok(table.clone());
@@ -177,7 +197,7 @@ impl Catalog {
                 "'{asked}' is not the sequence of table '{name}', which cannot change"
             )));
         }
-        let shards = table.shards.shards().len() as u32;
+        let shards = table.shards.count() as u32;
         if let Some(asked) = asked_shards.filter(|&asked| asked != shards) {
             return Err(Error::Invalid(format!("table '{name}' has {shards} shards, not {asked}")));
         }
@@ -214,6 +234,16 @@ impl Catalog {
         .await?
     }
 
+    /// As `in_turn`, once no other node holds a shard of the table.
+    pub(super) async fn alone_in_turn<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        self: &Arc<Self>,
+        name: &str,
+        change: impl FnOnce(Arc<Self>, String) -> F,
+    ) -> Result<T> {
+        let gathered = self.gather(name).await?;
+        self.in_turn(name, |catalog, name| change(catalog, name).inspect(|_| drop(gathered))).await
+    }
+
     pub(super) async fn find(&self, name: &str) -> Result<Option<Found>> {
         let Some(site) = Box::pin(self.directory.find(name)).await? else { return Ok(None) };
         self.look_at(name, site).await.map(Some)
@@ -228,6 +258,7 @@ impl Catalog {
         if let Some(table) = self.open.read().get(name) {
             return Ok(table.clone());
         }
+        self.company().check_has_some(name)?;
         if found.site.awaits_use() {
             adoption.shards = adoption.shards.or(Adoption::as_it_is().shards);
         }
@@ -245,7 +276,8 @@ impl Catalog {
     }
 
     pub(super) async fn serve(&self, name: &str, base: Dataset) -> Result<Arc<Table>> {
-        let table = Arc::new(Table::open(name, base, self.settings, &self.runtimes).await?);
+        let table = Arc::new(Table::open(name, base, Seat::new(self.company()), self.settings, &self.runtimes).await?);
+        table.seat.pass_to(&table);
         self.open.write().insert(name.to_owned(), table.clone());
         Ok(table)
     }

@@ -18,7 +18,8 @@ use tokio::runtime::Handle;
 use tokio::sync::{Mutex, OwnedMutexGuard, OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock, oneshot};
 use tokio::time::{Instant, timeout};
 
-use super::{Catalog, Table, heal};
+use super::spread::{Company, Gathered, moved};
+use super::{Catalog, Change, Lane, Outcome, PATIENCE, Table, heal};
 use crate::error::{Error, Result};
 use crate::maintenance::{self, Adoption, Altering, Holds, Progress};
 
@@ -39,13 +40,36 @@ pub(super) struct Seat {
     newest: parking_lot::Mutex<Weak<Table>>,
     pub holds: Arc<Holds>,
     /// Shards commit on the runtime that opens them.
-    home: Handle,
+    pub home: Handle,
+    pub company: Company,
+    /// Held while the table is brought in line with the cluster.
+    pub aligning: Mutex<()>,
+    /// Held for writing from when a table with the wrong shards is retired until the next is in place.
+    pub moving: RwLock<()>,
 }
 
 impl Seat {
-    pub fn new() -> Arc<Self> {
-        let (writes, long_writes, changes, newest, holds) = Default::default();
-        Arc::new(Self { writes, long_writes, changes, newest, holds, home: Handle::current() })
+    pub fn new(company: Company) -> Arc<Self> {
+        let (writes, long_writes, changes, newest, holds, aligning, moving) = Default::default();
+        Arc::new(Self {
+            writes,
+            long_writes,
+            changes,
+            newest,
+            holds,
+            home: Handle::current(),
+            company,
+            aligning,
+            moving,
+        })
+    }
+
+    pub fn pass_to(&self, table: &Arc<Table>) {
+        *self.newest.lock() = Arc::downgrade(table);
+    }
+
+    pub fn newest(&self) -> Option<Arc<Table>> {
+        self.newest.lock().upgrade()
     }
 }
 
@@ -53,6 +77,14 @@ impl Seat {
 pub struct Writable {
     table: Arc<Table>,
     _writes: OwnedRwLockReadGuard<()>,
+}
+
+impl Writable {
+    /// Returns once a change that has no producer is durable and searchable.
+    pub async fn write(self, change: Change) -> Result<Outcome> {
+        let batch = self.table.route_aside(change).await?;
+        Lane::default().submit(self, batch, Default::default(), PATIENCE).await?.wait().await
+    }
 }
 
 impl Deref for Writable {
@@ -63,9 +95,10 @@ impl Deref for Writable {
     }
 }
 
-/// A table that nobody else changes.
+/// A table that nobody else changes, and that has all its shards here.
 pub(super) struct Changing {
     pub table: Arc<Table>,
+    pub gathered: Gathered,
     _changes: OwnedMutexGuard<()>,
 }
 
@@ -87,16 +120,18 @@ impl Catalog {
 
     /// Has the shards take up the columns and indexes that another program has committed.
     pub(super) async fn up_to_date(self: &Arc<Self>, table: Arc<Table>) -> Arc<Table> {
-        if table.maintainer.take_outdated() { self.follow(table).boxed().await } else { table }
+        if table.maintainer.take_outdated() && table.shards.leads() { self.follow(table).boxed().await } else { table }
     }
 
     async fn follow(self: &Arc<Self>, table: Arc<Table>) -> Arc<Table> {
         let Ok(changes) = table.seat.changes.clone().try_lock_owned() else { return table };
-        let (catalog, changing) = (self.clone(), Changing { table: table.clone(), _changes: changes });
+        let (catalog, outdated) = (self.clone(), table.clone());
         let handover = self.runtimes().background.spawn(async move {
-            let name = changing.table.name.clone();
-            let reopen =
-                async { changing.pause(&catalog, None, &Progress::default()).await?.reopen(async { Ok(()) }).await };
+            let name = outdated.name.clone();
+            let reopen = async {
+                let changing = outdated.gather(changes).await?;
+                changing.pause(&catalog, None, &Progress::default()).await?.reopen(async { Ok(()) }).await
+            };
             let outcome = reopen.await;
             outcome.inspect_err(|error| tracing::warn!("table '{name}' cannot follow its new schema yet: {error}"))
         });
@@ -129,7 +164,7 @@ impl Table {
     /// This table, or the one that has replaced it, once it is not paused.
     pub async fn writable(self: Arc<Self>) -> Result<Writable> {
         let writes = self.seat.writes.clone().read_owned().await;
-        Ok(Writable { table: self.newest()?, _writes: writes })
+        Ok(Writable { table: self.newest().await?, _writes: writes })
     }
 
     /// Whether another `Table` serves this one's name, or is about to.
@@ -153,16 +188,30 @@ impl Table {
 
     pub(super) async fn begin_change(self: Arc<Self>) -> Result<Changing> {
         let changes = self.seat.changes.clone().lock_owned().await;
-        Ok(Changing { table: self.newest()?, _changes: changes })
+        self.gather(changes).await
+    }
+
+    async fn gather(self: Arc<Self>, changes: OwnedMutexGuard<()>) -> Result<Changing> {
+        let gathered = self.seat.company.gather(&self.name).await?;
+        let table = self.newest().await?;
+        if !table.shards.is_whole() {
+            return Err(moved(&table.name));
+        }
+        Ok(Changing { table, gathered, _changes: changes })
     }
 
     /// The caller holds off a handover.
-    fn newest(self: Arc<Self>) -> Result<Arc<Self>> {
+    async fn newest(self: Arc<Self>) -> Result<Arc<Self>> {
         if !self.is_replaced() {
             return Ok(self);
         }
-        let newest = self.seat.newest.lock().upgrade().filter(|newest| !newest.is_replaced());
-        newest.ok_or_else(|| Error::Unavailable(format!("table '{}' could not be reopened after a change", self.name)))
+        let _settled = self.seat.moving.read().await;
+        self.seat.newest().filter(|newest| !newest.is_replaced()).ok_or_else(|| {
+            match self.seat.company.check_has_some(&self.name) {
+                Ok(()) => Error::Unavailable(format!("table '{}' could not be reopened after a change", self.name)),
+                Err(moved) => moved,
+            }
+        })
     }
 
     async fn successor(&self) -> Result<Arc<Self>> {
@@ -171,8 +220,8 @@ impl Table {
         let base =
             Box::pin(maintenance::prepare(store, root, None, Adoption::default(), settings, &self.runtimes)).await?;
         let base = base.ok_or_else(|| Error::NotFound(format!("table '{}' has been dropped", self.name)))?;
-        let next = Arc::new(Self::open_after(Some(self), &self.name, base, settings, &self.runtimes).await?);
-        *self.seat.newest.lock() = Arc::downgrade(&next);
+        let next = Arc::new(Self::open(&self.name, base, self.seat.clone(), settings, &self.runtimes).await?);
+        self.seat.pass_to(&next);
         Ok(next)
     }
 }

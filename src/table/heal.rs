@@ -1,7 +1,7 @@
 //! Brings tables back with no restart, and whether or not anyone asks for them.
 //!
 //! The store is the only state, so the cure for any breakdown is to claim and replay afresh. A table
-//! that another node has taken is never taken back.
+//! that another node has taken is taken back only at the cluster's word.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -46,6 +46,7 @@ async fn keep_opening(catalog: Weak<Catalog>, name: String) {
     while let Some(catalog) = catalog.upgrade() {
         match catalog.table(&name).await {
             Ok(_) => return tracing::info!("table '{name}' is open again"),
+            Err(Error::Moved(_)) => return,
             Err(error @ Error::Unavailable(_)) => tracing::warn!("cannot open table '{name}' yet: {error}"),
             Err(error) => return tracing::error!("cannot open table '{name}': {error}"),
         }

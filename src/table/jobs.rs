@@ -7,9 +7,10 @@ use futures::future::try_join_all;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use super::Table;
+use super::spread::Work;
+use super::{Table, moved};
 use crate::error::{Error, Result};
-use crate::maintenance::{Progress, Report};
+use crate::maintenance::{Progress, Report, Urge};
 use crate::runtime::Runtimes;
 
 #[derive(Debug, Clone, Copy)]
@@ -55,7 +56,7 @@ impl Table {
     /// Puts every acknowledged write in the base table.
     pub(super) async fn merge_all(&self, progress: &Progress) -> Result<()> {
         self.flush(progress).await?;
-        self.maintainer.merge_generations(progress).await
+        self.maintainer.merge_generations(Urge::Asked, progress).await
     }
 
     /// As `Job::Compact`, for a caller that holds the name's turn. A handover waits for that turn, so this waits for
@@ -77,15 +78,24 @@ impl Table {
                 self.flush(progress).await?;
                 self.maintainer.compact(progress).await
             }
+            _ if !self.shards.leads() => Err(moved(&self.name)),
             // On a full disk the flush fails, and cleanup is what makes room.
             Job::Optimize { older_than, retention } => {
-                self.flush(progress).await.and(self.maintainer.optimize(older_than, retention, progress).await)
+                let others = self.share_out(Work::Rewrite, progress);
+                self.flush(progress).await.and(self.maintainer.optimize(older_than, retention, others, progress).await)
             }
-            Job::Verify => self.maintainer.verify(progress).await,
+            Job::Verify => {
+                tokio::try_join!(self.share_out(Work::Verify, progress), self.maintainer.verify(progress)).map(drop)
+            }
         }
     }
 
     pub(super) async fn flush(&self, progress: &Progress) -> Result<()> {
+        tokio::try_join!(Box::pin(self.share_out(Work::Flush, progress)), self.flush_here(progress)).map(drop)
+    }
+
+    /// Flushes this node's shards.
+    pub async fn flush_here(&self, progress: &Progress) -> Result<()> {
         progress.stage("flushing");
         let flushes = tokio::select! {
             biased;

@@ -44,6 +44,7 @@ impl Catalog {
         placement: Placement,
         mode: Mode,
     ) -> Result<(Arc<Table>, bool)> {
+        let _gathered = if mode == Mode::Overwrite { self.gather(name).await? } else { None };
         self.in_turn(name, move |catalog, name| async move {
             let (schema, shard_by) = definition.check()?;
             let streams = definition.streams(&schema)?;
@@ -106,6 +107,7 @@ impl Catalog {
         mode: Mode,
         mut adoption: Option<Adoption>,
     ) -> Result<Site> {
+        let _gathered = if mode == Mode::Overwrite { self.gather(name).await? } else { None };
         self.in_turn(name, move |catalog, name| async move {
             let _naming = catalog.naming.read().await;
             // The old site may be out of reach, which is a reason to register the table anew.
@@ -155,7 +157,7 @@ impl Catalog {
     /// Purges a table that could not be given its first rows, unless its name has passed to another table since.
     pub async fn undo_create(self: &Arc<Self>, table: &Table) -> Result<()> {
         let created = table.shards.base().dataset().clone();
-        self.in_turn(&table.name, |catalog, name| async move {
+        self.alone_in_turn(&table.name, |catalog, name| async move {
             let incarnation = |dataset: &Dataset| dataset.settings().map(|settings| settings.incarnation.clone());
             let is_same = |found: &Found| found.dataset().and_then(incarnation) == incarnation(&created);
             match catalog.find(&name).await?.filter(|found| found.is_served() && is_same(found)) {
@@ -177,7 +179,7 @@ impl Catalog {
         files: Files,
         is_table: fn(&Found) -> bool,
     ) -> Result<(Site, Report)> {
-        self.in_turn(name, move |catalog, name| async move {
+        self.alone_in_turn(name, move |catalog, name| async move {
             let site = catalog.directory.find_or_recall(&name).await?.ok_or_else(|| missing(&name))?;
             if !site.is_listed() && !is_table(&catalog.look_at(&name, site.clone()).await?) {
                 return Err(missing(&name));

@@ -19,6 +19,7 @@ mod namespaces;
 mod read;
 mod rekey;
 mod repair;
+mod spread;
 mod statements;
 mod streams;
 mod write;
@@ -42,13 +43,15 @@ pub use self::jobs::{Job, Running};
 pub use self::life_cycle::{Files, Mode};
 pub use self::names::{SEPARATOR, check_namespace};
 pub use self::read::Reader;
+use self::spread::Others;
+pub use self::spread::{Cluster, Exchange, Gathered, Lane, Messages, Node, Owners, Spread, moved};
 pub use self::statements::MergeInsert;
 pub use self::streams::StreamOptions;
 pub use self::write::{Change, Merge, PATIENCE, Pending, Routed};
 use crate::budget::Budget;
 use crate::error::{Error, Result};
 use crate::format::dataset::Dataset;
-use crate::maintenance::Maintainer;
+use crate::maintenance::{Maintainer, Partners};
 use crate::query;
 use crate::runtime::Runtimes;
 use crate::schema::{FieldId, TableSchema};
@@ -59,6 +62,8 @@ use crate::shard::{Settings, ShardSet, ShardStatus};
 pub struct Table {
     name: String,
     shards: Arc<ShardSet>,
+    /// Unless those are all.
+    others: Option<Arc<Others>>,
     shard_column: Option<FieldId>,
     maintainer: Arc<Maintainer>,
     runtimes: Runtimes,
@@ -70,7 +75,7 @@ pub struct Table {
     answers_for_good: AtomicBool,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct TableStatus {
     pub rows: u64,
     pub shards: Vec<ShardStatus>,
@@ -87,24 +92,30 @@ impl TableStatus {
 }
 
 impl Table {
-    async fn open(name: &str, base: Dataset, settings: Settings, runtimes: &Runtimes) -> Result<Self> {
-        Self::open_after(None, name, base, settings, runtimes).await
+    /// Claims the shards that are this node's.
+    async fn open(name: &str, base: Dataset, seat: Arc<Seat>, settings: Settings, runtimes: &Runtimes) -> Result<Self> {
+        let may_spread = base.table_schema()?.blob_columns().is_empty();
+        let (buckets, prepared) = (seat.company.take(name, base.shard_ids().len(), may_spread).await?, base.version());
+        let shards = ShardSet::open_buckets(base, buckets, settings, runtimes).await?;
+        seat.newest().inspect(|predecessor| shards.inherit_reads(&predecessor.shards));
+        Self::over(name, shards, seat, prepared, runtimes).await
     }
 
-    async fn open_after(
-        predecessor: Option<&Self>,
+    /// `prepared` is a base version that is known to be fit to read.
+    async fn over(
         name: &str,
-        base: Dataset,
-        settings: Settings,
+        shards: Arc<ShardSet>,
+        seat: Arc<Seat>,
+        prepared: u64,
         runtimes: &Runtimes,
     ) -> Result<Self> {
-        let seat = predecessor.map_or_else(Seat::new, |predecessor| predecessor.seat.clone());
-        let (shard_column, prepared) = (base.shard_column(), base.version());
-        let shards = ShardSet::open(base, settings, runtimes).await?;
-        predecessor.inspect(|predecessor| shards.inherit_reads(&predecessor.shards));
+        let (others, shard_column) =
+            (Others::beside(&shards, name, &seat.company), shards.base().dataset().shard_column());
+        let partners = others.clone().map(|others| others as Arc<dyn Partners>);
         let table = Self {
             name: name.to_owned(),
-            maintainer: Maintainer::start(shards.clone(), seat.holds.clone(), runtimes.clone()),
+            maintainer: Maintainer::start(shards.clone(), seat.holds.clone(), partners, runtimes.clone()),
+            others,
             runtimes: runtimes.clone(),
             budget: shards.base().dataset().store().budget().clone(),
             takes_writes: true.into(),
@@ -149,6 +160,7 @@ impl Table {
         self.shard_column
     }
 
+    /// Of this node's shards, and their part of the base table.
     pub async fn status(&self) -> TableStatus {
         let rows = async { query::count(self.view().await?, None, Arc::default()).await }.await;
         let (shards, base) = (self.shards.shards(), self.shards.base());
@@ -174,7 +186,12 @@ impl Table {
     /// Finishes the queued writes and gives the shards up. Whatever is not flushed stays in the WAL.
     async fn close(&self) {
         self.maintainer.stop().await;
-        for closed in join_all(self.shards.shards().iter().map(|shard| shard.close())).await {
+        self.close_shards(|_| true).await;
+    }
+
+    async fn close_shards(&self, chosen: impl Fn(usize) -> bool) {
+        let shards = self.shards.buckets().iter().zip(self.shards.shards()).filter(|(bucket, _)| chosen(**bucket));
+        for closed in join_all(Vec::from_iter(shards.map(|(_, shard)| shard.close()))).await {
             if let Err(error) = closed {
                 tracing::warn!("a shard of table '{}' was not released: {error}", self.name);
             }

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 
 use super::{At, Table};
 use crate::error::{Error, Result};
-use crate::query::{self, Rows};
+use crate::query::{self, Rows, Whole};
 use crate::schema::{FieldId, Keys, TableSchema};
 use crate::segment::{Masked, Segment, StoredSegment, View};
 
@@ -27,16 +27,25 @@ impl Table {
         Ok(Reader { table: self, past })
     }
 
-    /// The table with every write that was acknowledged before this call, for the reads in `query`.
+    /// This node's share of the table, with every write that was acknowledged before this call.
     pub async fn view(&self) -> Result<Arc<View>> {
         self.confirm_ownership().await?;
         self.shards.view().await
     }
 
     pub async fn get(&self, keys: &RecordBatch, columns: Vec<FieldId>) -> Result<Rows> {
-        let keys = Keys::encode(&self.key_columns(keys)?)?;
+        let key = self.key_columns(keys)?;
+        if self.others.is_some() {
+            return Box::pin(self.get_everywhere(key, columns)).await;
+        }
+        let keys = Keys::encode(&key)?;
+        query::get(self.schema().clone(), self.newest_first().await?, keys, columns).await
+    }
+
+    pub(super) async fn newest_first(&self) -> Result<Vec<Arc<dyn Segment>>> {
         self.confirm_ownership().await?;
-        query::get(self.schema().clone(), self.shards.newest_first(), keys, columns).await
+        let segments = self.shards.newest_first();
+        self.shards.check_not_superseded().map(|()| segments)
     }
 
     /// The named columns, or all of them.
@@ -50,8 +59,12 @@ impl Table {
     }
 
     async fn confirm_ownership(&self) -> Result<()> {
-        let confirmed = self.shards.confirm_ownership().await;
-        confirmed.or_else(|error| if self.answers_for_good.load(Ordering::SeqCst) { Ok(()) } else { Err(error) })
+        let Err(error) = self.shards.confirm_ownership().await else { return Ok(()) };
+        match self.answers_for_good.load(Ordering::SeqCst) {
+            true => Ok(()),
+            false if !self.is_aligned() => Err(super::moved(&self.name)),
+            false => Err(error),
+        }
     }
 }
 
@@ -69,10 +82,10 @@ impl Reader {
         named_columns(self.schema(), names)
     }
 
-    pub async fn view(&self) -> Result<Arc<View>> {
-        let Some(past) = &self.past else { return self.table.view().await };
+    pub async fn view(&self) -> Result<Whole> {
+        let Some(past) = &self.past else { return self.table.whole().await };
         let segments = (!past.rows().is_empty()).then(|| Masked { segment: past.clone(), live: past.rows().clone() });
-        Ok(Arc::new(View { schema: past.schema().clone(), segments: segments.into_iter().collect() }))
+        Ok(Arc::new(View { schema: past.schema().clone(), segments: segments.into_iter().collect() }).into())
     }
 
     pub async fn get(&self, keys: &RecordBatch, columns: Vec<FieldId>) -> Result<Rows> {

@@ -18,6 +18,7 @@ impl Catalog {
     }
 
     async fn mend(self: Arc<Self>, name: String, progress: Progress) -> Result<()> {
+        let _gathered = self.gather(&name).await?;
         let (open, mut changing) = (self.open.read().get(&name).cloned(), None);
         if let Some(table) = open {
             // The memtables have the rows of any damaged WAL entry. Only a failure that will last may cost those.

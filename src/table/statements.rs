@@ -2,17 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StructArray};
-use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{Field, Fields, Schema};
-use lance_arrow::json::JsonEncoding;
+use arrow::array::RecordBatch;
 
 use super::blobs::{Blobs, check_rows};
+use super::write::Stated;
 use super::{Catalog, Change, Matched, Merge, Outcome, Rewrite, Table};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::format::wal::Origin;
-use crate::maintenance::{Lease, Progress, Successors};
-use crate::query::Formula;
+use crate::maintenance::{Lease, Progress, Successors, Urge};
 use crate::query::filter::Filter;
 use crate::schema::TableSchema;
 
@@ -33,19 +30,17 @@ impl MergeInsert {
         keyed.conform_keys(&self.rows)?;
         let given = self.rows.schema_ref().fields().iter().map(|field| keyed.column(field.name()));
         check_rows(&keyed.only(&given.collect::<Result<Vec<_>>>()?), &self.rows)?;
+        Stated { condition: self.update_matched.clone().flatten(), values: None }.test(&keyed)?;
         self.change(&keyed).map(drop)
     }
 
     fn change(&self, schema: &TableSchema) -> Result<Change> {
-        let matched = match &self.update_matched {
-            None => Matched::Skip,
-            Some(None) => Matched::Update,
-            Some(Some(sql)) => update_if(schema, sql)?,
-        };
+        let matched = if self.update_matched.is_some() { Matched::Update } else { Matched::Skip };
         let others = self.delete_others.as_ref().map(|sql| filter(schema, sql.as_deref().unwrap_or("true")));
         Ok(Change::Merge(Merge {
             partial: self.rows.num_columns() < schema.columns().len(),
             matched,
+            condition: self.update_matched.clone().flatten(),
             insert_missing: self.insert_missing,
             delete_others: others.transpose()?,
             ..Merge::new(self.rows.clone())
@@ -56,41 +51,22 @@ impl MergeInsert {
 impl Catalog {
     pub async fn merge_insert(self: &Arc<Self>, name: &str, merge: MergeInsert) -> Result<Outcome> {
         let table = self.writable(name).await?;
-        table.write(merge.change(table.schema())?).await
+        let change = merge.change(table.schema())?;
+        table.write(change).await
     }
 
     /// Sets each named column to the value of its expression, in the rows that pass. Returns their number.
     pub async fn update(self: &Arc<Self>, name: &str, sql: Option<&str>, values: &[(String, String)]) -> Result<usize> {
         let table = self.writable(name).await?;
-        let schema = table.schema();
-        let parse = |(column, sql): &(String, String)| {
-            let column = schema.column(column)?;
-            if schema.key().contains(&column) {
-                return Err(Error::Invalid(format!(
-                    "column '{}' is in the key, and cannot change",
-                    schema.field(column).name()
-                )));
-            }
-            Ok((schema.field(column).clone(), Formula::parse(schema.arrow(), sql)?))
-        };
-        let values = values.iter().map(parse).collect::<Result<Vec<_>>>()?;
-        if values.is_empty() {
-            return Err(Error::invalid("the update sets no column"));
-        }
-        let rewrite = move |rows: &RecordBatch| {
-            let column = |(field, formula): &(Field, Formula)| {
-                Ok((field.name().clone(), cast_for(field, formula.evaluate(rows)?)?))
-            };
-            Ok(RecordBatch::try_from_iter(values.iter().map(column).collect::<Result<Vec<_>>>()?)?)
-        };
-        let filter = sql.map(|sql| filter(schema, sql)).transpose()?;
-        Ok(table.write(Change::Update { filter, rewrite: Arc::new(rewrite) }).await?.updated)
+        let filter = sql.map(|sql| filter(table.schema(), sql)).transpose()?;
+        Ok(table.write(Change::Update { filter, values: values.to_vec() }).await?.updated)
     }
 
     /// Returns the number of rows deleted.
     pub async fn delete_where(self: &Arc<Self>, name: &str, sql: &str) -> Result<usize> {
         let table = self.writable(name).await?;
-        Ok(table.write(Change::DeleteWhere(filter(table.schema(), sql)?)).await?.deleted)
+        let doomed = filter(table.schema(), sql)?;
+        Ok(table.write(Change::DeleteWhere(doomed)).await?.deleted)
     }
 
     /// Makes these the table's only rows.
@@ -139,7 +115,7 @@ impl Table {
         self.flush(&Progress::default()).await?;
         let maintainer = self.maintainer.clone();
         let amend = async move {
-            maintainer.merge_generations(&Progress::default()).await?;
+            maintainer.merge_generations(Urge::Asked, &Progress::default()).await?;
             maintainer.amend(filter, successors).await
         };
         self.runtimes.background.spawn(amend).await?
@@ -148,31 +124,4 @@ impl Table {
 
 fn filter(schema: &TableSchema, sql: &str) -> Result<Arc<Filter>> {
     Filter::parse(schema, sql, None).map(Arc::new)
-}
-
-fn update_if(schema: &TableSchema, sql: &str) -> Result<Matched> {
-    // A key's mark means nothing on a field of a struct.
-    let fields = schema.arrow().fields().iter().map(|field| field.as_ref().clone().with_metadata(Default::default()));
-    let fields = Fields::from_iter(fields);
-    let pair = Arc::new(Schema::new(Vec::from(
-        ["target", "source"].map(|name| Field::new_struct(name, fields.clone(), false)),
-    )));
-    let condition = Formula::condition(&pair, sql)?;
-    Ok(Matched::UpdateIf(Arc::new(move |stored: &RecordBatch, given: &RecordBatch| {
-        let side = |rows: &RecordBatch| {
-            Ok(Arc::new(StructArray::try_new(fields.clone(), rows.columns().to_vec(), None)?) as ArrayRef)
-        };
-        let sides: Result<Vec<_>> = [stored, given].into_iter().map(side).collect();
-        condition.test(&RecordBatch::try_new(pair.clone(), sides?)?)
-    })))
-}
-
-/// SQL has few literals, so Lance casts a value to its column's type: a string to a date, for one.
-fn cast_for(field: &Field, values: ArrayRef) -> Result<ArrayRef> {
-    if JsonEncoding::of_field(field).is_some() {
-        return Ok(values);
-    }
-    let strict = CastOptions { safe: false, ..CastOptions::default() };
-    let failed = |error| Error::Invalid(format!("column '{}': {error}", field.name()));
-    cast_with_options(&values, field.data_type(), &strict).map_err(failed)
 }

@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{Int64Array, RecordBatch};
-use arrow::compute::kernels::numeric::add;
 use pennon::query::filter::Filter;
 use pennon::schema::TableSchema;
 use pennon::table::{Change, Matched, Merge};
@@ -115,10 +113,7 @@ impl Write {
             Self::Replace { group, .. } => Change::Merge(Merge { delete_others: in_group(group), ..Merge::new(rows) }),
             Self::DeleteWithText(text) => Change::DeleteWhere(filter(format!("text = '{text}'"))),
             Self::RaisePrices { group } => {
-                let raised = |rows: &RecordBatch| {
-                    Ok(RecordBatch::try_from_iter([("price", add(&rows["price"], &Int64Array::new_scalar(1))?)])?)
-                };
-                Change::Update { filter: in_group(group), rewrite: Arc::new(raised) }
+                Change::Update { filter: in_group(group), values: vec![("price".into(), "price + 1".into())] }
             }
         }
     }

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use arrow::array::RecordBatch;
-use arrow::compute::kernels::cmp::gt;
 use futures::future::try_join_all;
 use pennon::error::Error;
 use pennon::table::{Matched, Merge, StreamOptions};
@@ -117,9 +115,8 @@ async fn a_queued_patch_reads_its_row_while_the_one_before_it_waits_for_the_stor
 async fn a_merge_may_test_each_pair_of_rows_and_counts_what_it_did() {
     let docs = World::new().create().await;
     docs.upsert(&[version(1, 5, "old"), version(2, 5, "old")]).await;
-    let is_dearer = |old: &RecordBatch, new: &RecordBatch| Ok(gt(&new["price"], &old["price"])?);
     let given = Row::batch(&[version(1, 4, ""), version(2, 6, ""), version(3, 1, "")]).project(&[0, 1]).unwrap();
-    let merge = Merge { partial: true, matched: Matched::UpdateIf(Arc::new(is_dearer)), ..Merge::new(given) };
+    let merge = Merge { partial: true, condition: Some("source.price > target.price".into()), ..Merge::new(given) };
     let outcome = docs.table.write(Change::Merge(merge)).await.unwrap();
     assert_eq!((outcome.inserted, outcome.updated, outcome.skipped), (1, 1, 1));
     let new = Row { id: 3, price: Some(1), ..Row::default() };

@@ -415,12 +415,14 @@ class OptimizeRequest(_message.Message):
     def __init__(self, table: _Optional[str] = ..., older_than_seconds: _Optional[float] = ..., retention_seconds: _Optional[float] = ...) -> None: ...
 
 class PeerMessage(_message.Message):
-    __slots__ = ["arrow", "head"]
+    __slots__ = ["arrow", "error", "head"]
     ARROW_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
     HEAD_FIELD_NUMBER: _ClassVar[int]
     arrow: _containers.RepeatedScalarFieldContainer[bytes]
+    error: bytes
     head: bytes
-    def __init__(self, head: _Optional[bytes] = ..., arrow: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    def __init__(self, head: _Optional[bytes] = ..., arrow: _Optional[_Iterable[bytes]] = ..., error: _Optional[bytes] = ...) -> None: ...
 
 class Placement(_message.Message):
     __slots__ = ["location", "properties", "storage_options"]

@@ -1,5 +1,7 @@
 //! BM25 with Lance's constants and its form of the inverse document frequency.
 
+use serde::{Deserialize, Serialize};
+
 use super::lengths::Totals;
 use super::postings::{Bound, Posting};
 
@@ -7,11 +9,18 @@ const K1: f32 = 1.2;
 const B: f32 = 0.75;
 
 /// What a score depends on besides its row. The statistics of disjoint sets of rows add up.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Statistics {
     pub totals: Totals,
     /// How many rows use each of a query's terms.
     pub rows_with: Vec<u64>,
+}
+
+impl std::ops::AddAssign for Statistics {
+    fn add_assign(&mut self, other: Self) {
+        self.totals += other.totals;
+        self.rows_with.iter_mut().zip(other.rows_with).for_each(|(rows, more)| *rows += more);
+    }
 }
 
 /// The scores in one corpus.

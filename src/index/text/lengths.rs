@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use crate::index::Bits;
 
 /// As in Lance, a row with no terms is not part of the corpus.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Totals {
     pub rows: u64,
     pub terms: u64,

@@ -17,6 +17,7 @@ use super::Progress;
 use super::base::Base;
 use super::head::contended;
 use crate::error::Result;
+use crate::format::dataset::Dataset;
 
 /// A job gives up when other programs have spoiled this many plans in a row.
 const MAX_ROUNDS: usize = 4;
@@ -30,7 +31,7 @@ pub(super) async fn run(base: &Base, effort: Effort, progress: &Progress) -> Res
     for _ in 0..MAX_ROUNDS {
         let (mut outcome, mut is_done) = (Ok(()), true);
         let held = base.holds.fragments_in_place();
-        for plan in plan(base.latest().await?.dataset(), effort, |id, _| !held.contains(id)) {
+        for plan in own_plans(base, base.latest().await?.dataset(), effort, |id, _| !held.contains(id)) {
             match rewrite_and_tidy(base, &plan, TIDY_EVERY, progress).await {
                 Ok(committed) => is_done &= committed,
                 Err(error) => outcome = outcome.and(Err(error)),
@@ -41,6 +42,11 @@ pub(super) async fn run(base: &Base, effort: Effort, progress: &Progress) -> Res
         }
     }
     Err(contended(base.shards.base().dataset()))
+}
+
+fn own_plans(base: &Base, dataset: &Dataset, effort: Effort, is_free: impl Fn(u32, u64) -> bool) -> Vec<Plan> {
+    let is_own = |id| dataset.fragment(id).is_some_and(|fragment| base.shards.compacts(fragment));
+    plan(dataset, effort, |id, rows| is_own(id) && is_free(id, rows))
 }
 
 /// Merges go on during a rewrite, and a large one takes minutes, so their fragments are joined meanwhile.
@@ -55,7 +61,7 @@ async fn rewrite_and_tidy(base: &Base, large: &Plan, every: Duration, progress: 
         let is_free =
             |id, rows| rows <= large.live_rows / TIDY_RATIO && !large.fragments.contains(&id) && !held.contains(id);
         while finished.run_until_cancelled(tokio::time::sleep(every)).await.is_some() {
-            for small in plan(base.shards.base().dataset(), Effort::Due, is_free) {
+            for small in own_plans(base, base.shards.base().dataset(), Effort::Due, is_free) {
                 rewrite(base, &small, &Progress::default()).await?;
             }
         }

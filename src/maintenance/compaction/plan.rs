@@ -41,6 +41,7 @@ pub(super) struct Plan {
     /// In ascending order.
     pub fragments: Vec<u32>,
     pub live_rows: u64,
+    pub effort: Effort,
 }
 
 #[derive(Debug, Clone)]
@@ -86,7 +87,7 @@ pub(super) fn plan(dataset: &Dataset, effort: Effort, is_free: impl Fn(u32, u64)
         for group in groups(sizes, effort) {
             let mut fragments: Vec<_> = group.iter().map(|size| size.id).collect();
             fragments.sort_unstable();
-            plans.push(Plan { shard, fragments, live_rows: group.iter().map(|size| size.live).sum() });
+            plans.push(Plan { shard, fragments, effort, live_rows: group.iter().map(|size| size.live).sum() });
         }
     }
     plans.sort_by_key(|plan| plan.live_rows);

@@ -9,12 +9,12 @@ use std::sync::Arc;
 use futures::TryStreamExt;
 use lance_table::format::{Fragment, IndexMetadata};
 
-use super::plan::Plan;
+use super::plan::{Effort, Plan};
 use crate::error::Result;
 use crate::format::dataset::{Edit, layout, write_deletions};
 use crate::format::file::FragmentWriter;
 use crate::index::{Bits, RowSet};
-use crate::maintenance::base::Base;
+use crate::maintenance::base::{Base, REWRITE_GAP, Turn};
 use crate::maintenance::head::{Head, MAX_LOSSES, contended};
 use crate::maintenance::staging::Staging;
 use crate::maintenance::{Progress, indexes, keys};
@@ -30,6 +30,7 @@ pub(super) struct Rewrite {
     copied: RowSet,
     fragment: Fragment,
     indexes: Vec<IndexMetadata>,
+    effort: Effort,
 }
 
 impl Rewrite {
@@ -54,7 +55,7 @@ impl Rewrite {
         }
         progress.stage(&format!("rewriting {} rows of {} fragments", copied.count(), plan.fragments.len()));
         let mut fragment = copy_rows(&began, plan, &copied, staging, progress).await?;
-        let id = base.turn().await?.reserve_fragments(1).await?;
+        let id = paced_turn(base, plan.effort).await?.reserve_fragments(1).await?;
         fragment.id = id.into();
 
         let preview = began.dataset().preview(&Edit { added: vec![fragment.clone()], ..Edit::default() })?;
@@ -72,13 +73,13 @@ impl Rewrite {
             indexes.push(indexes::build(&segment, &began.schema, spec, &rows, staging).await?);
         }
         progress.add(|report| report.bytes_written += indexes::bytes(&indexes));
-        Ok(Some(Self { began, copied, fragment, indexes }))
+        Ok(Some(Self { began, copied, fragment, indexes, effort: plan.effort }))
     }
 
     /// Says whether it committed. If not, its files are left to cleanup.
     pub async fn commit(self, base: &Base, progress: &Progress) -> Result<bool> {
-        let mut turn = base.turn().await?;
         for _ in 0..MAX_LOSSES {
+            let mut turn = paced_turn(base, self.effort).await?;
             let Some((edit, bytes)) = self.resolve(turn.head()).await? else { return Ok(false) };
             if turn.commit(&self.began, &edit).await? {
                 progress.add(|report| {
@@ -123,6 +124,13 @@ impl Rewrite {
             && id < now.next_fragment_id()
             && now.fragment(id).is_none()
     }
+}
+
+async fn paced_turn(base: &Base, effort: Effort) -> Result<Turn<'_>> {
+    if effort == Effort::Due {
+        base.keep_distance(REWRITE_GAP).await?;
+    }
+    base.turn().await
 }
 
 async fn copy_rows(

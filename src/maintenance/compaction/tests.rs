@@ -90,7 +90,7 @@ impl Table {
 
     async fn merge(&mut self, keys: Range<i64>, text: Option<&str>) {
         self.flush(keys, text).await;
-        self.base.merge(&Progress::default()).await.unwrap();
+        self.base.merge(crate::maintenance::Urge::Asked, &Progress::default()).await.unwrap();
     }
 
     async fn stage(&self) -> Rewrite {

@@ -10,13 +10,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use self::steps::{Output, ROW_ID};
 use super::filter::Filter;
+use super::search::MAX_DEPTH;
 use super::text::TextQuery;
 use super::vector::VectorQuery;
-use super::{Formula, Rows, Search, Trace, scan, search};
+use super::{Formula, Rows, Search, Trace, Whole, count, scan, search};
 use crate::budget::Budget;
 use crate::error::Result;
 use crate::schema::FieldId;
-use crate::segment::View;
 
 #[derive(Clone)]
 pub struct Select {
@@ -36,7 +36,7 @@ pub struct Select {
 }
 
 impl Select {
-    pub async fn run(mut self, view: Arc<View>, budget: &Budget, trace: Arc<Trace>) -> Result<Rows> {
+    pub async fn run(mut self, view: Whole, budget: &Budget, trace: Arc<Trace>) -> Result<Rows> {
         let (is_numbered, mut vectors) = (self.vectors.len() > 1, std::mem::take(&mut self.vectors).into_iter());
         if !is_numbered {
             return self.one(vectors.next(), view, budget, trace).await;
@@ -51,14 +51,8 @@ impl Select {
         Ok(Rows { schema, batches: batches.chain(others.try_flatten()).boxed() })
     }
 
-    async fn one(
-        self,
-        vector: Option<VectorQuery>,
-        view: Arc<View>,
-        budget: &Budget,
-        trace: Arc<Trace>,
-    ) -> Result<Rows> {
-        let schema = view.schema.clone();
+    async fn one(self, vector: Option<VectorQuery>, view: Whole, budget: &Budget, trace: Arc<Trace>) -> Result<Rows> {
+        let schema = view.view.schema.clone();
         let ranking = match (&vector, &self.text) {
             (Some(_), Some(_)) => Some("_relevance_score"),
             (Some(_), None) => Some("_distance"),
@@ -90,8 +84,10 @@ impl Select {
         }
 
         // Clients ask for the greatest number that they know when they mean all.
-        let live = view.segments.iter().map(|masked| masked.live.count()).sum();
-        let depth = self.offset.saturating_add(self.limit).min(live);
+        let depth = self.offset.saturating_add(self.limit);
+        let is_worth_counting = view.others.is_empty() || ranking.is_some() && depth > MAX_DEPTH;
+        let live = if is_worth_counting { count(view.clone(), None, Arc::default()).await? } else { usize::MAX };
+        let depth = depth.min(live);
         // A search skips rows by itself, without fetching them, unless later steps choose which.
         let skipped =
             if ranking.is_some() && after.is_none() && self.order.is_empty() { self.offset.min(depth) } else { 0 };

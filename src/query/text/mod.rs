@@ -5,9 +5,11 @@ mod parse;
 mod tests;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use futures::future::try_join_all;
+use serde::{Deserialize, Serialize};
 
 pub use self::parse::QUOTES;
 use super::{Hit, Trace};
@@ -21,7 +23,7 @@ use crate::segment::{Masked, View};
 /// A search lets others run, and can be cancelled, after about this many postings.
 const POSTINGS_PER_TURN: usize = 1 << 19;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct TextQuery {
     /// Any string. Words in double quotes are a phrase.
     pub query: String,
@@ -31,29 +33,46 @@ pub struct TextQuery {
     pub all_words: bool,
 }
 
-/// The `k` best of `allowed` (one set for each segment), best first. BM25 statistics come from all of the view's live rows.
-///
-/// Each column is a corpus of its own, and a row scores as its best column does. A tie goes to the
-/// earlier segment and then the earlier row.
-pub async fn best(view: &View, allowed: &[RowSet], query: &TextQuery, k: usize, trace: &Trace) -> Result<Vec<Hit>> {
-    let clauses = parse::clauses(&query.query)?;
-    let mut found = Vec::new();
-    let indexes = text_indexes(&view.schema, &query.columns)?;
-    for (spec, options) in &indexes {
-        let analyzer = Analyzer::of(options)?;
-        let terms = Arc::new(Terms::new(&analyzer, &clauses, query.all_words)?);
-        if k > 0 && terms.iter().next().is_some() {
-            let terms = ColumnTerms { column: spec.column, analyzer, terms };
-            let mut search = ColumnSearch { view, spec, query: terms, trace, postings: 0 };
-            let (parts, statistics) = search.gather().await?;
-            found.extend(search.pick(&parts, &statistics, allowed, k).await?.into_rows());
+/// What a view has for a query, before any row is scored.
+pub struct Gathered<'a> {
+    columns: Vec<(ColumnSearch<'a>, Vec<Vec<TextPart>>)>,
+    /// For each column, of all the view's live rows. Those of the table's other shares are to be added.
+    pub statistics: Vec<Statistics>,
+}
+
+impl<'a> Gathered<'a> {
+    pub async fn of(view: &'a View, query: &TextQuery, trace: &'a Trace) -> Result<Self> {
+        let clauses = parse::clauses(&query.query)?;
+        let mut gathered = Self { columns: Vec::new(), statistics: Vec::new() };
+        for (spec, options) in text_indexes(&view.schema, &query.columns)? {
+            let analyzer = Analyzer::of(options)?;
+            let terms = Arc::new(Terms::new(&analyzer, &clauses, query.all_words)?);
+            if terms.iter().next().is_some() {
+                let query = ColumnTerms { column: spec.column, analyzer, terms };
+                let search = ColumnSearch { view, spec, query, trace, postings: AtomicUsize::new(0) };
+                let (parts, statistics) = search.gather().await?;
+                gathered.columns.push((search, parts));
+                gathered.statistics.push(statistics);
+            }
         }
+        Ok(gathered)
     }
-    if indexes.len() > 1 {
-        found = best_of_each_row(found, k);
+
+    /// The `k` best of `allowed` (one set for each segment), best first.
+    ///
+    /// Each column is a corpus of its own, and a row scores as its best column does. A tie goes to the
+    /// earlier segment and then the earlier row.
+    pub async fn best(&self, allowed: &[RowSet], k: usize) -> Result<Vec<Hit>> {
+        let mut found = Vec::new();
+        for ((search, parts), statistics) in self.columns.iter().zip(&self.statistics).take_while(|_| k > 0) {
+            found.extend(search.pick(parts, statistics, allowed, k).await?.into_rows());
+        }
+        if self.columns.len() > 1 && k > 0 {
+            found = best_of_each_row(found, k);
+        }
+        let hit = |(place, value): (Place, f32)| Hit { segment: place.source, row: place.row, value };
+        Ok(found.into_iter().map(hit).collect())
     }
-    let hit = |(place, value): (Place, f32)| Hit { segment: place.source, row: place.row, value };
-    Ok(found.into_iter().map(hit).collect())
 }
 
 fn text_indexes<'a>(schema: &'a TableSchema, names: &[String]) -> Result<Vec<(&'a IndexSpec, &'a TextOptions)>> {
@@ -93,12 +112,12 @@ struct ColumnSearch<'a> {
     query: ColumnTerms,
     trace: &'a Trace,
     /// How many have been looked at in this turn.
-    postings: usize,
+    postings: AtomicUsize,
 }
 
 impl ColumnSearch<'_> {
     /// Each segment's parts, and their statistics together.
-    async fn gather(&mut self) -> Result<(Vec<Vec<TextPart>>, Statistics)> {
+    async fn gather(&self) -> Result<(Vec<Vec<TextPart>>, Statistics)> {
         let parts = try_join_all(self.view.segments.iter().map(|masked| self.parts_of(masked))).await?;
         let mut statistics =
             Statistics { totals: Totals::default(), rows_with: vec![0; self.query.terms.iter().count()] };
@@ -132,7 +151,7 @@ impl ColumnSearch<'_> {
 
     /// The `k` best rows of all parts. What one part finds raises the bar for the next.
     async fn pick(
-        &mut self,
+        &self,
         parts: &[Vec<TextPart>],
         statistics: &Statistics,
         allowed: &[RowSet],
@@ -173,10 +192,10 @@ impl ColumnSearch<'_> {
         Ok(sift(&masked.segment, rows, &self.query).await?.stretches.swap_remove(0).1)
     }
 
-    async fn take_turns(&mut self, searched: &[List]) {
-        self.postings += postings(searched);
-        if self.postings > POSTINGS_PER_TURN {
-            self.postings = 0;
+    async fn take_turns(&self, searched: &[List]) {
+        let more = postings(searched);
+        if self.postings.fetch_add(more, Ordering::Relaxed) + more > POSTINGS_PER_TURN {
+            self.postings.store(0, Ordering::Relaxed);
             tokio::task::yield_now().await;
         }
     }

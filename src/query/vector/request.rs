@@ -2,11 +2,13 @@
 
 use std::ops::Bound;
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::{Error, Result};
 use crate::index::vector::{Query, dimensions_of};
 use crate::schema::{FieldId, IndexKind, Metric, TableSchema};
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct VectorQuery {
     pub values: Vec<f32>,
     /// Needed only if the table has several vector columns.

@@ -19,6 +19,7 @@ use super::{Found, IndexPart, RowChunk, Segment};
 use crate::error::{Error, Result};
 use crate::format::dataset::Dataset;
 use crate::format::file::{FileReader, FragmentReader, Reuse, data_path};
+use crate::format::index::StoredIndex;
 use crate::format::key_index;
 use crate::index::{Bits, RowId, RowSet};
 use crate::schema::{FieldId, Keys, TOMBSTONE, TableSchema};
@@ -43,6 +44,7 @@ pub struct StoredSegment {
     /// Sorted by id.
     fragments: Vec<StoredFragment>,
     rows: RowSet,
+    indexes: Vec<Arc<StoredIndex>>,
 }
 
 impl StoredSegment {
@@ -57,7 +59,14 @@ impl StoredSegment {
         let mut fragments: Vec<_> = stream::iter(opening).buffered(PARALLEL_FRAGMENTS).try_collect().await?;
         fragments.sort_by_key(|fragment: &StoredFragment| fragment.id);
         let rows = RowSet::from_fragments(fragments.iter().map(|fragment| (fragment.id, fragment.live.clone())));
-        Ok(Self { name, dataset, schema, fragments, rows })
+        Ok(Self { name, indexes: dataset.indexes().to_vec(), dataset, schema, fragments, rows })
+    }
+
+    /// Has only some of its rows, and reads nothing of the fragments and indexes that hold none of them.
+    pub fn narrowed(mut self, rows: RowSet) -> Self {
+        self.fragments.retain(|fragment| rows.fragment(fragment.id).is_some());
+        self.indexes.retain(|index| rows.fragments().any(|(id, _)| index.covers(id)));
+        Self { rows, ..self }
     }
 
     pub fn dataset(&self) -> &Arc<Dataset> {
@@ -110,7 +119,7 @@ impl Segment for StoredSegment {
     }
 
     fn indexes(&self, column: FieldId) -> Vec<IndexPart> {
-        let indexes = self.dataset.indexes().iter().filter(|index| index.metadata.fields == [column]);
+        let indexes = self.indexes.iter().filter(|index| index.metadata.fields == [column]);
         indexes.cloned().map(IndexPart::Stored).collect()
     }
 

@@ -16,7 +16,11 @@ const SHORTEST_KEY: usize = 16;
 
 /// Keys are found by their hashes, so the time that a look-up takes says nothing about a key.
 #[derive(Clone)]
-pub struct Keys(HashMap<Vec<u8>, Arc<Rights>>);
+pub struct Keys {
+    by_hash: HashMap<Vec<u8>, Arc<Rights>>,
+    /// The first with every right, which the node calls the others with.
+    pub(in crate::server) admin: Option<String>,
+}
 
 impl Keys {
     /// Entries are `KEY RIGHT[:TABLE]...`, on a line each or between semicolons. A lone key has every right.
@@ -27,7 +31,7 @@ impl Keys {
         let entries = lines.flat_map(|(number, line)| line.split(';').map(move |entry| (number, entry.trim())));
         let entries: Vec<(usize, &str)> = entries.filter(|(_, entry)| !entry.is_empty()).collect();
         ensure!(!entries.is_empty(), "there is no key");
-        let mut keys = Self(HashMap::new());
+        let mut keys = Self { by_hash: HashMap::new(), admin: None };
         for (number, entry) in &entries {
             keys.add(entry, entries.len() == 1).with_context(|| format!("line {number}"))?;
         }
@@ -43,7 +47,10 @@ impl Keys {
             "" => bail!("a key needs a right after it, such as read, write:docs or admin"),
             _ => Rights(rights.split_whitespace().map(right).collect::<anyhow::Result<_>>()?),
         };
-        ensure!(self.0.insert(hash(key.as_bytes()), rights.into()).is_none(), "the key is listed twice");
+        if rights.patterns(Right::Admin).any(|pattern| pattern == EVERY_TABLE) {
+            self.admin.get_or_insert_with(|| key.to_owned());
+        }
+        ensure!(self.by_hash.insert(hash(key.as_bytes()), rights.into()).is_none(), "the key is listed twice");
         Ok(())
     }
 
@@ -51,7 +58,7 @@ impl Keys {
         let bearer = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked("bearer ".len()));
         let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer ")).map(|(_, key)| key);
         let sent = [bearer, headers.get("x-api-key").map(|value| value.as_bytes())];
-        let rights = sent.iter().flatten().find_map(|key| self.0.get(&hash(key.trim_ascii())));
+        let rights = sent.iter().flatten().find_map(|key| self.by_hash.get(&hash(key.trim_ascii())));
         rights.cloned().ok_or_else(|| {
             Status::unauthenticated(match sent {
                 [None, None] => "this node needs an API key, and none was sent",
@@ -63,7 +70,7 @@ impl Keys {
 
 impl fmt::Debug for Keys {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Keys({})", self.0.len())
+        write!(f, "Keys({})", self.by_hash.len())
     }
 }
 

@@ -14,6 +14,7 @@ pub use self::keys::Keys;
 use super::gate::Room;
 use super::limits;
 use crate::budget::Budget;
+use crate::cluster::Membership;
 use crate::error::{Error, Result};
 use crate::format::ipc;
 use crate::runtime::{Runtimes, compute_if_large};
@@ -56,14 +57,16 @@ impl Rights {
 #[derive(Clone)]
 pub(super) struct Caller {
     catalog: Arc<Catalog>,
+    /// A replica is in none.
+    pub cluster: Option<Arc<Membership>>,
     rights: Arc<Rights>,
     /// Gone once the request has been served, however long the reply goes on.
     room: Weak<Room>,
 }
 
 impl Caller {
-    pub fn new(catalog: Arc<Catalog>, rights: Arc<Rights>, room: &Arc<Room>) -> Self {
-        Self { catalog, rights, room: Arc::downgrade(room) }
+    pub fn new(catalog: Arc<Catalog>, cluster: Option<Arc<Membership>>, rights: Arc<Rights>, room: &Arc<Room>) -> Self {
+        Self { catalog, cluster, rights, room: Arc::downgrade(room) }
     }
 
     /// Splits a gRPC request into its caller and its message.

@@ -2,6 +2,7 @@
 
 mod direct;
 mod fields;
+mod relay;
 mod request;
 mod response;
 mod room;
@@ -12,15 +13,16 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderValue, Request, Version};
+use http::header::CONTENT_TYPE;
+use http::{Request, Version};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::Instant;
 use tonic::Status;
 
 pub use self::direct::Direct;
+use self::relay::{ADDRESSEE, RELAYED};
+pub(super) use self::relay::{MOVED, Relay};
 pub(super) use self::request::Shape;
 use self::request::{Reader, check_size};
 use self::response::Counted;
@@ -37,20 +39,39 @@ use super::routes::Routes;
 use crate::table::Catalog;
 
 pub(super) struct Gate {
-    routes: Routes,
+    routes: Arc<Routes>,
+    relay: Option<Relay>,
     catalog: Arc<Catalog>,
     access: Access,
     all_rights: Arc<Rights>,
     calls: Arc<Semaphore>,
     max_calls: usize,
-    share: Arc<Share>,
+    /// For clients' requests, for those that another node has passed on, and for the calls between nodes. A request
+    /// waits only for those of later kinds, so nodes cannot use up each other's room in a circle.
+    shares: [Arc<Share>; 3],
 }
 
 impl Gate {
-    pub fn new(routes: Routes, catalog: Arc<Catalog>, access: Access, max_connections: usize) -> Self {
-        let (share, max_calls) = (Share::new(catalog.store().budget()), max_connections * CALLS_PER_CONNECTION);
+    pub fn new(
+        routes: Routes,
+        relay: Option<Relay>,
+        catalog: Arc<Catalog>,
+        access: Access,
+        max_connections: usize,
+    ) -> Self {
+        let (shares, max_calls) =
+            (std::array::from_fn(|_| Share::new(catalog.store().budget())), max_connections * CALLS_PER_CONNECTION);
         let calls = Semaphore::new(max_calls).into();
-        Self { routes, catalog, access, all_rights: Rights::all().into(), calls, max_calls, share }
+        Self {
+            routes: routes.into(),
+            relay,
+            catalog,
+            access,
+            all_rights: Rights::all().into(),
+            calls,
+            max_calls,
+            shares,
+        }
     }
 
     pub async fn answer(&self, mut request: Request<Incoming>, connection: Arc<Connection>) -> Response {
@@ -60,7 +81,12 @@ impl Gate {
             (true, None) => return refuse(request, Status::unimplemented("this node has no such call")),
             (false, _) => Routes::body_at(path),
         };
-        let room = Room::new(self.share.clone());
+        if request.headers().get(ADDRESSEE).is_some_and(|id| *id != self.routes.id) {
+            return refuse(request, Status::unavailable("another node answers at that address"));
+        }
+        let is_from_peer = matches!(shape, Shape::Grpc(rpc) if rpc.name == "Peer");
+        let kind = if is_from_peer { 2 } else { request.headers().contains_key(RELAYED).into() };
+        let room = Room::new(self.shares[kind].clone());
         // It gets no caller, so it reaches no table, and it takes nothing that others need.
         if Routes::is_public(path) {
             return self.route(request, shape, limits::PUBLIC_REQUEST_BYTES, room).await;
@@ -69,7 +95,8 @@ impl Gate {
             Ok(admitted) => admitted,
             Err(refusal) => return refuse(request, refusal),
         };
-        request.extensions_mut().insert(Caller::new(self.catalog.clone(), rights, &room));
+        let cluster = self.relay.as_ref().map(|relay| relay.cluster.clone());
+        request.extensions_mut().insert(Caller::new(self.catalog.clone(), cluster, rights, &room));
         let _call = (connection.call(), place);
         let response = self.route(request, shape, limit, room).await;
         let budget = self.catalog.store().budget().clone();
@@ -100,23 +127,11 @@ impl Gate {
     }
 
     async fn route(&self, request: Request<Incoming>, shape: Shape, limit: usize, room: Arc<Room>) -> Response {
-        let started = Instant::now();
         let request = request.map(|body| Reader::new(body, shape, limit, room.clone()).into_body());
-        if let Shape::Grpc(rpc) = shape {
-            let response = self.routes.grpc(request).await;
-            metrics::answered(&rpc.name, started);
-            return response;
+        match self.relay.as_ref().filter(|relay| !relay.cluster.is_alone()) {
+            Some(relay) => Box::pin(relay.answer(&self.routes, request, shape)).await,
+            None => self.routes.answer(request, shape).await,
         }
-        let uri = request.uri().clone();
-        let mut response = self.routes.http(request).await;
-        // Every route ends in a fixed word, and only a success shows that the path is a route.
-        if response.status().is_success() {
-            let word = uri.path().trim_end_matches('/').rsplit('/').next().unwrap_or_default();
-            // Escapes give a word any number of spellings, and can hide the slash before it.
-            metrics::answered(&format!("/{}", if word.contains('%') { "other" } else { word }), started);
-        }
-        response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-        response
     }
 }
 

@@ -23,7 +23,7 @@ const STEP_BYTES: usize = 4 << 20;
 /// ... and by this many times what has arrived, so that a mere claim gets little.
 const STEP_FACTOR: usize = 4;
 /// A gRPC message starts with a flag and its length.
-const PREFIX_BYTES: usize = 5;
+pub(super) const PREFIX_BYTES: usize = 5;
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy)]
@@ -32,6 +32,16 @@ pub(in crate::server) enum Shape {
     /// A body of any length, whose handler says when it is done with a part.
     HttpStream,
     Grpc(&'static Rpc),
+}
+
+impl Shape {
+    pub fn takes_stream(self) -> bool {
+        match self {
+            Self::Http => false,
+            Self::HttpStream => true,
+            Self::Grpc(rpc) => rpc.takes_stream,
+        }
+    }
 }
 
 pub(super) struct Reader {

@@ -40,8 +40,7 @@ impl Call {
         let mut options = Options::of_query(head.uri.query().unwrap_or_default());
         options.add(serde_json::json!({ "index_name": index }))?;
         options.only("branch", "main")?;
-        let delimiter = options.take::<String>("delimiter")?.filter(|given| !given.is_empty());
-        let delimiter = delimiter.unwrap_or_else(|| DEFAULT_DELIMITER.into());
+        let delimiter = delimiter(&mut options)?;
         let levels = Vec::from_iter(id.split(&delimiter).filter(|_| id != delimiter));
         if levels.iter().any(|level| level.contains(SEPARATOR)) {
             return Err(Failure::invalid(format!("the levels of a name are joined by '{delimiter}' here")));
@@ -116,6 +115,21 @@ impl Call {
         };
         let _ = tokio::time::timeout(DISCARD_TIME, discard).await;
     }
+}
+
+/// The table that a path names, and the action on it.
+pub(in crate::server) fn table_in(uri: &http::Uri) -> Option<(String, String)> {
+    let (id, action) = uri.path().strip_prefix("/v1/table/")?.split_once('/')?;
+    let (id, _) = url::form_urlencoded::parse(id.as_bytes()).next()?;
+    let delimiter = delimiter(&mut Options::of_query(uri.query().unwrap_or_default())).ok()?;
+    Some((id.replace(&delimiter, SEPARATOR), action.trim_end_matches('/').into()))
+}
+
+fn delimiter(options: &mut Options) -> Outcome<String> {
+    Ok(options
+        .take::<String>("delimiter")?
+        .filter(|given| !given.is_empty())
+        .unwrap_or_else(|| DEFAULT_DELIMITER.into()))
 }
 
 /// Takes what any request may carry, and gives its `id`. The caller's identity comes from the headers alone.

@@ -10,11 +10,13 @@ use lance_namespace::ErrorCode;
 use tonic::{Code, Status};
 
 use crate::error::Error;
+use crate::server::gate::MOVED;
 
 pub(in crate::server) struct Failure {
     status: StatusCode,
     code: ErrorCode,
     message: String,
+    is_moved: bool,
 }
 
 impl Failure {
@@ -47,13 +49,17 @@ impl Failure {
 
     /// For a write that may have been stored, and must not be stored twice. `lancedb` sends a request again by itself
     /// after a 500, 502, 503 or 504.
-    pub(super) fn not_to_be_repeated(self) -> Self {
-        let status = if self.status.is_server_error() { StatusCode::INSUFFICIENT_STORAGE } else { self.status };
+    pub(in crate::server) fn not_to_be_repeated(self) -> Self {
+        let status = if self.status.is_server_error() && !self.is_moved {
+            StatusCode::INSUFFICIENT_STORAGE
+        } else {
+            self.status
+        };
         Self { status, ..self }
     }
 
     pub(super) fn noting(self, note: impl Display) -> Self {
-        Self { message: format!("{}; {note}", self.message), ..self }
+        Self { message: format!("{}; {note}", self.message), is_moved: false, ..self }
     }
 
     /// `lancedb` takes a 409 for a lost race and tries again, and expects a 400 for what exists already.
@@ -78,7 +84,7 @@ impl From<&Status> for Failure {
             }
             _ => (StatusCode::INTERNAL_SERVER_ERROR, ErrorCode::Internal),
         };
-        Self { status, code, message: error.message().to_owned() }
+        Self { status, code, message: error.message().to_owned(), is_moved: error.metadata().contains_key(MOVED) }
     }
 }
 
@@ -92,6 +98,6 @@ impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let challenge = (self.status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
         let body = serde_json::json!({ "error": self.message, "code": self.code.as_u32() });
-        (self.status, challenge, Json(body)).into_response()
+        (self.status, challenge, self.is_moved.then_some([(MOVED, "1")]), Json(body)).into_response()
     }
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Call, Failure, Outcome, reply};
 use crate::server::access::Right;
-use crate::shard::Shard;
+use crate::shard::ShardStatus;
 use crate::table::Job;
 
 /// Sets the routing. Every index is kept up in every layer, which covers any list of them.
@@ -31,7 +31,7 @@ pub(super) async fn enable(call: &mut Call) -> Outcome {
 pub(super) async fn spec(call: &mut Call) -> Outcome {
     let table = call.open(Right::Read).await?;
     call.options.finish()?;
-    let (schema, shards) = (table.schema(), table.shards().shards().len());
+    let (schema, shards) = (table.schema(), table.shards().count());
     let sharding = match table.shard_column().filter(|_| shards > 1) {
         Some(column) => json!({ "mode": "bucket", "column": schema.field(column).name(), "num_buckets": shards }),
         None => json!({ "mode": "unsharded" }),
@@ -41,26 +41,25 @@ pub(super) async fn spec(call: &mut Call) -> Outcome {
 }
 
 pub(super) async fn stats(call: &mut Call) -> Outcome {
-    let table = call.open(Right::Read).await?;
+    call.open(Right::Read).await?;
     let with_rows = call.options.flag("include_sstable_rows")?;
     call.options.finish()?;
-    let shards = Vec::from_iter(table.shards().shards().iter().map(|shard| shard_stats(shard, with_rows)));
+    let (status, _) = call.catalog(Right::Read)?.status(&call.name, false).await?;
+    let shards = Vec::from_iter(status.shards.iter().map(|shard| shard_stats(shard, with_rows)));
     reply(json!({ "rte_stats": { "table_shards": shards } }))
 }
 
-fn shard_stats(shard: &Shard, with_rows: bool) -> Value {
-    let (status, manifest) = (shard.status(), shard.manifest());
-    let generations = shard.generations().into_iter().map(|generation| {
-        let bytes = generation.segment.dataset().data_bytes();
-        json!({ "generation": generation.number, "bytes": bytes, "rows": with_rows.then_some(generation.written) })
-    });
+fn shard_stats(status: &ShardStatus, with_rows: bool) -> Value {
+    let generations = status.listed.iter().map(
+        |(number, bytes, rows)| json!({ "generation": number, "bytes": bytes, "rows": with_rows.then_some(rows) }),
+    );
     json!({
         "shard_id": status.id.to_string(),
-        "status": if shard.error().is_some() { "Failed" } else { "Active" },
+        "status": if status.has_failed { "Failed" } else { "Active" },
         "writer_epoch": status.epoch,
-        "manifest_version": manifest.version(),
-        "current_generation": manifest.next_generation(),
-        "replay_after_wal_entry_position": manifest.flushed_position(),
+        "manifest_version": status.manifest_version,
+        "current_generation": status.next_generation,
+        "replay_after_wal_entry_position": status.flushed_position,
         "wal_entry_position_last_seen": status.wal_position,
         "sstables": Vec::from_iter(generations),
         // It would keep the client from asking for a merge, and `compact` waits its turn by itself.

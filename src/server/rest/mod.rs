@@ -28,6 +28,7 @@ use http::{HeaderValue, Method};
 use serde_json::Value;
 
 use self::call::Call;
+pub(super) use self::call::table_in;
 pub(super) use self::failure::Failure;
 
 type Outcome<T = Response> = Result<T, Failure>;

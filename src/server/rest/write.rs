@@ -72,7 +72,6 @@ pub(super) async fn append(
                 .await
                 .map_err(|error| if has_key { error.into() } else { once(error) })?;
             stored += count;
-            drop(table);
             next = parts.next(call).await?;
         }
         Ok::<_, Failure>(())

@@ -23,8 +23,16 @@ use crate::shard::Columns;
 const PART_KEYS: usize = 16_384;
 
 impl Submission<'_> {
-    pub(super) async fn queue_matching(&mut self, filter: Option<Arc<Filter>>, rewrites: bool) -> Result<Pending> {
+    pub(super) async fn queue_matching(
+        &mut self,
+        filter: Option<Arc<Filter>>,
+        rewrites: bool,
+        buckets: Vec<usize>,
+    ) -> Result<Pending> {
         let table = self.table;
+        if buckets.is_empty() {
+            return Ok(Pending::default());
+        }
         // This fails while a pause waits, so that a run of these writes cannot put it off for ever.
         let _long = table.seat.long_writes.try_read();
         // The snapshot must hold the earlier batches of a stream.
@@ -39,6 +47,7 @@ impl Submission<'_> {
         let (growth, mut pending) = (table.matching_growth(rewrites), Pending::default());
         while let Some((keys, is_last)) = found.recv().await {
             let mut parts = table.split(&keys, column_bytes(&keys.arrays), growth)?;
+            parts.retain(|part| buckets.binary_search(&part.bucket()).is_ok());
             parts.iter_mut().for_each(|part| part.ends = is_last);
             let queued = self.queue(parts, is_last && !self.plan.origin.producer.is_empty()).await?;
             // One part is logged while the next is decided.

@@ -3,14 +3,19 @@
 mod matching;
 mod resent;
 mod route;
+mod stated;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use tokio::sync::oneshot;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 pub use self::route::{Change, Merge, Routed};
-use super::Table;
+pub(super) use self::stated::Stated;
+use super::spread::Work;
+use super::{Table, moved};
 use crate::error::{Error, Result};
 use crate::format::wal::Origin;
 use crate::maintenance::Lease;
@@ -27,10 +32,13 @@ const PARTS_PER_LIMIT: usize = 4;
 /// A batch on its way into the shards.
 #[derive(Default)]
 pub struct Pending {
-    done: Outcome,
+    pub(super) done: Outcome,
     acks: Vec<Ack>,
     /// On the batch's blobs.
     leases: Vec<Lease>,
+    /// The parts that other nodes have been sent.
+    pub(super) forwarded: Vec<oneshot::Receiver<Result<Outcome>>>,
+    lane: Option<(Sequence, TaskTrackerToken)>,
 }
 
 /// A batch that is being queued.
@@ -44,8 +52,13 @@ struct Submission<'a> {
 }
 
 impl Table {
-    /// Returns once a change that has no producer is durable and searchable.
+    /// As `Writable::write`.
     pub async fn write(self: &Arc<Self>, change: Change) -> Result<Outcome> {
+        self.clone().writable().await?.write(change).await
+    }
+
+    /// As `route`, on another thread if that is worth it.
+    pub(super) async fn route_aside(self: &Arc<Self>, change: Change) -> Result<Routed> {
         let bytes = match &change {
             Change::Upsert(rows) | Change::Delete(rows) | Change::Merge(Merge { rows, .. }) => {
                 rows.get_array_memory_size()
@@ -53,11 +66,11 @@ impl Table {
             Change::DeleteWhere(_) | Change::Update { .. } => 0,
         };
         let table = self.clone();
-        let batch = compute_if_large(bytes, move || table.route(change)).await?;
-        self.submit(batch, Origin::default(), &Sequence::default(), PATIENCE).await?.wait().await
+        compute_if_large(bytes, move || table.route(change)).await
     }
 
-    /// Queues the batch behind those submitted before it. Each of its parts waits up to `patience` for room.
+    /// Queues a batch for this node's shards behind those submitted before it. Each of its parts waits up to
+    /// `patience` for room. `Lane` takes a batch for any shards.
     pub async fn submit(
         &self,
         mut batch: Routed,
@@ -65,15 +78,15 @@ impl Table {
         sequence: &Sequence,
         patience: Duration,
     ) -> Result<Pending> {
-        self.check_origin(&origin, &batch.action)?;
-        if batch.returns_keys {
-            self.check_keyed()?;
-        }
-        let (done, is_left) = self.drop_resent(&mut batch, &origin).await?;
+        let (done, is_left) = self.admit(&mut batch, &origin).await?;
         if !is_left {
-            return Ok(Pending { done, ..Pending::default() });
+            return Ok(Pending::of(done));
         }
+        let for_all = batch.is_for_all(&origin);
         let Routed { action, parts, may_cut, blobs, returns_keys, .. } = batch;
+        if !self.shards.is_whole() && parts.iter().any(|part| self.shards.shard(part.bucket()).is_none()) {
+            return Err(moved(&self.name));
+        }
         let blob_hashes = if origin.round.is_some() { Box::pin(blobs.hashes()).await? } else { Default::default() };
         let plan = Arc::new(Plan { action, origin, returns_keys, blob_hashes });
         let mut submission =
@@ -82,20 +95,31 @@ impl Table {
         if let Action::Matching { filter, rewrite } = action {
             if self.schema().key().is_empty() {
                 let done = Box::pin(self.amend_matching(filter.clone(), rewrite.clone(), origin)).await?;
-                return Ok(Pending { done, ..Pending::default() });
+                return Ok(Pending::of(done));
             }
-            return Box::pin(submission.queue_matching(filter.clone(), rewrite.is_some())).await;
+            let buckets = parts.iter().map(Part::bucket).collect();
+            return Box::pin(submission.queue_matching(filter.clone(), rewrite.is_some(), buckets)).await;
         }
-        // "Last applied" is the least of the shards' numbers, so each of them must hear of the batch.
-        let is_tracked = !origin.producer.is_empty() && !origin.anonymous && !origin.more;
         let leases = if blobs.is_empty() { Vec::new() } else { Box::pin(self.store_blobs(blobs)).await? };
-        let queued =
-            submission.queue(parts, is_tracked || matches!(action, Action::Merge { others: Some(_), .. })).await?;
-        Ok(Pending { done, leases, ..queued })
+        Ok(Pending { done, leases, ..submission.queue(parts, for_all).await? })
+    }
+
+    /// Checks a batch, and then does as `drop_resent`, which takes effect only once.
+    pub(super) async fn admit(&self, batch: &mut Routed, origin: &Origin) -> Result<(Outcome, bool)> {
+        self.check_origin(origin, &batch.action)?;
+        if batch.returns_keys {
+            self.check_keyed()?;
+        }
+        self.drop_resent(batch, origin).await
     }
 
     /// The producer's highest number whose batch every shard has applied.
     pub async fn last_applied(&self, producer: &str) -> Result<Option<u64>> {
+        let others = self.ask_others::<Option<u64>>(Work::LastApplied(producer.to_owned())).await?;
+        Ok(others.into_iter().fold(self.last_applied_here(producer).await?, Option::min))
+    }
+
+    pub(super) async fn last_applied_here(&self, producer: &str) -> Result<Option<u64>> {
         self.shards.confirm_ownership().await?;
         let numbers = Vec::from_iter(self.shards.shards().iter().map(|shard| shard.last_applied(producer)));
         Ok(try_join_all(numbers).await?.into_iter().min().flatten().max(self.last_applied_before(producer).await?))
@@ -139,7 +163,7 @@ impl Submission<'_> {
                 return Err(Error::Unavailable(format!("table '{}' is being dropped", table.name)));
             }
             for part in std::mem::replace(&mut parts, rest) {
-                let shard = &table.shards.shards()[part.bucket()];
+                let shard = table.shards.shard(part.bucket()).ok_or_else(|| moved(&table.name))?;
                 pending.acks.push(shard.submit(part, self.plan.clone(), self.sequence.clone())?);
             }
             self.has_begun = true;
@@ -154,7 +178,7 @@ impl Submission<'_> {
         table.maintainer.check_writable()?;
         let room = async {
             for part in parts {
-                table.shards.shards()[part.bucket()].room().await?;
+                table.shards.shard(part.bucket()).ok_or_else(|| moved(&table.name))?.room().await?;
             }
             table.budget.room().await;
             Ok(())
@@ -172,10 +196,26 @@ impl Submission<'_> {
 }
 
 impl Pending {
+    pub(super) fn of(done: Outcome) -> Self {
+        Self { done, ..Self::default() }
+    }
+
+    pub(super) fn in_lane(self, sequence: Sequence, unanswered: TaskTrackerToken) -> Self {
+        Self { lane: Some((sequence, unanswered)), ..self }
+    }
+
     /// Returns once every shard has its part.
     pub async fn wait(mut self) -> Result<Outcome> {
+        let lane = self.lane.take();
+        self.wait_for_parts().await.inspect_err(|error| _ = lane.inspect(|(sequence, _)| sequence.fail(error)))
+    }
+
+    async fn wait_for_parts(mut self) -> Result<Outcome> {
         for ack in self.acks {
             self.done.add(ack.wait().await?);
+        }
+        for answer in self.forwarded {
+            self.done.add(answer.await.map_err(|_| Error::Unavailable("the node is stopping".into()))??);
         }
         self.leases.into_iter().for_each(Lease::settle);
         Ok(self.done)

@@ -22,7 +22,9 @@ impl Table {
                 outcome.keys.push(rows.take(&resent)?.copy_of_key(self.schema())?);
             }
             let left = rows.take(left)?;
+            let buckets = Vec::from_iter(batch.parts.iter().map(|part| part.bucket()));
             batch.parts = self.split(&left, column_bytes(&left.arrays), growth)?;
+            batch.parts.retain(|part| buckets.contains(&part.bucket()));
         }
         Ok((outcome, undone.is_some()))
     }

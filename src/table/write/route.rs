@@ -6,9 +6,10 @@ use arrow::array::{Array, RecordBatch};
 use arrow::compute::max;
 use bytesize::ByteSize;
 
+use super::Stated;
 use crate::budget::Budget;
 use crate::error::{Error, Result};
-use crate::format::wal::column_bytes;
+use crate::format::wal::{Origin, column_bytes};
 use crate::query::filter::Filter;
 use crate::schema::{FieldId, TableSchema};
 use crate::shard::{Action, Columns, Matched, Others, Part, Rewrite, ranks};
@@ -22,10 +23,10 @@ pub enum Change {
     Delete(RecordBatch),
     Merge(Merge),
     DeleteWhere(Arc<Filter>),
-    /// `rewrite` gives the columns that change, which are not in the key.
+    /// Sets each named column, which is not in the key, to the value of its SQL expression.
     Update {
         filter: Option<Arc<Filter>>,
-        rewrite: Rewrite,
+        values: Vec<(String, String)>,
     },
 }
 
@@ -35,6 +36,8 @@ pub struct Merge {
     /// Columns that `rows` lack keep their values, or are null in a new row.
     pub partial: bool,
     pub matched: Matched,
+    /// In place of `matched`: update where this SQL holds, which names the stored row `target` and the given one `source`.
+    pub condition: Option<String>,
     pub insert_missing: bool,
     /// The stored rows that pass are deleted, unless `rows` have their keys.
     pub delete_others: Option<Arc<Filter>>,
@@ -43,7 +46,14 @@ pub struct Merge {
 impl Merge {
     /// An upsert that counts its inserts and updates.
     pub fn new(rows: RecordBatch) -> Self {
-        Self { rows, partial: false, matched: Matched::Update, insert_missing: true, delete_others: None }
+        Self {
+            rows,
+            partial: false,
+            matched: Matched::Update,
+            condition: None,
+            insert_missing: true,
+            delete_others: None,
+        }
     }
 
     pub fn patch(rows: RecordBatch) -> Self {
@@ -53,23 +63,51 @@ impl Merge {
 
 /// A batch that fits the table.
 pub struct Routed {
-    pub(super) action: Action,
-    /// One for each shard.
-    pub(super) parts: Vec<Part>,
-    /// What the parts were made from, with each row's growth, until the batch is submitted.
-    pub(super) unsplit: Option<(Columns, usize)>,
+    pub(in crate::table) action: Action,
+    pub(in crate::table) stated: Stated,
+    /// One for each shard that it is for.
+    pub(in crate::table) parts: Vec<Part>,
+    /// The rows as they came, and the growth of each, until the batch is submitted.
+    pub(in crate::table) unsplit: Option<(Columns, usize)>,
     /// Whether a part may be cut up, since it is small next to what it becomes.
-    pub(super) may_cut: bool,
+    pub(in crate::table) may_cut: bool,
     pub(in crate::table) blobs: Blobs,
     /// Whether the outcome is to have the keys of the rows that were not skipped.
     pub returns_keys: bool,
+}
+
+impl Routed {
+    /// Makes it a batch's share for some of `count` shards.
+    pub fn restrict(&mut self, buckets: &[u32], count: u32) -> Result<()> {
+        if count as usize != self.parts.len() {
+            return Err(Error::Unavailable(format!(
+                "the table has {} shards, and no longer {count}",
+                self.parts.len()
+            )));
+        }
+        let is_other = |part: &Part| !buckets.contains(&(part.bucket() as u32));
+        if let Some(bucket) = buckets.iter().find(|&&bucket| bucket >= count) {
+            return Err(Error::Invalid(format!("the table has no shard {bucket}")));
+        } else if let Some(stray) = self.parts.iter().find(|part| part.rows() > 0 && is_other(part)) {
+            return Err(Error::Invalid(format!("the batch has rows of shard {}, which it is not for", stray.bucket())));
+        }
+        self.parts.retain(|part| !is_other(part));
+        Ok(())
+    }
+
+    /// Whether shards that have no row of it must hear of it too.
+    pub(in crate::table) fn is_for_all(&self, origin: &Origin) -> bool {
+        // "Last applied" is the least of the shards' numbers.
+        let is_tracked = !origin.producer.is_empty() && !origin.anonymous && !origin.more;
+        is_tracked || matches!(self.action, Action::Merge { others: Some(_), .. } | Action::Matching { .. })
+    }
 }
 
 impl Table {
     /// Refuses the whole batch if any of it does not fit.
     pub fn route(&self, change: Change) -> Result<Routed> {
         let (schema, sequence) = (self.schema(), self.sequence_column());
-        let mut blobs = Blobs::default();
+        let (mut blobs, mut stated) = (Blobs::default(), Stated::default());
         let (rows, action, growth) = match change {
             Change::Upsert(rows) => (whole(schema, &blobs.take_from(schema, rows)?)?, Action::Upsert, 0),
             Change::Delete(keys) => {
@@ -86,26 +124,31 @@ impl Table {
                 }
                 (Columns { ids: ids.into(), arrays }, Action::Delete, self.shards.tombstone_bytes())
             }
-            Change::Merge(merge) => {
+            Change::Merge(mut merge) => {
+                stated.condition = merge.condition.take();
+                merge.matched = stated.test(schema)?.unwrap_or(merge.matched);
                 self.merge(Merge { rows: blobs.take_from(schema, merge.rows)?, ..merge }, sequence)?
             }
             Change::DeleteWhere(filter) => self.matching(Some(filter), None)?,
-            Change::Update { filter, rewrite } => self.matching(filter, Some(checked(schema, sequence, rewrite)))?,
+            Change::Update { filter, values } => {
+                stated.values = Some(values);
+                self.matching(filter, stated.rewrite(self)?)?
+            }
         };
         check_sequence(schema, sequence, &rows)?;
         let bytes = column_bytes(&rows.arrays);
         let may_cut = growth > 0 && !matches!(action, Action::Merge { others: Some(_), .. });
         check_size(&self.budget, rows.rows(), if may_cut { bytes } else { bytes + growth * rows.rows() })?;
         let parts = self.split(&rows, bytes, growth)?;
-        Ok(Routed { parts, unsplit: Some((rows, growth)), action, may_cut, blobs, returns_keys: false })
+        Ok(Routed { parts, unsplit: Some((rows, growth)), action, stated, may_cut, blobs, returns_keys: false })
     }
 
     pub(super) fn split(&self, rows: &Columns, bytes: usize, growth: usize) -> Result<Vec<Part>> {
-        Part::split(rows, bytes, growth, self.shard_column, self.shards.shards().len())
+        Part::split(rows, bytes, growth, self.shard_column, self.shards.count())
     }
 
     fn merge(&self, merge: Merge, sequence: Option<FieldId>) -> Result<(Columns, Action, usize)> {
-        let (schema, Merge { rows, partial, matched, insert_missing, delete_others }) = (self.schema(), merge);
+        let (schema, Merge { rows, partial, matched, insert_missing, delete_others, .. }) = (self.schema(), merge);
         if partial || !insert_missing || delete_others.is_some() || !matches!(matched, Matched::Update) {
             self.check_keyed()?;
         }
@@ -194,16 +237,10 @@ fn check_sequence(schema: &TableSchema, sequence: Option<FieldId>, rows: &Column
 }
 
 /// From a function that gives some columns in any types to one that gives whole rows that fit the table.
-fn checked(schema: &Arc<TableSchema>, sequence: Option<FieldId>, rewrite: Rewrite) -> Rewrite {
+pub(super) fn checked(schema: &Arc<TableSchema>, sequence: Option<FieldId>, rewrite: Rewrite) -> Rewrite {
     let schema = schema.clone();
     Arc::new(move |rows: &RecordBatch| {
         let changed = some_columns(&schema, &rewrite(rows)?, &[])?;
-        if let Some(&column) = schema.key().iter().find(|column| changed.ids.contains(column)) {
-            return Err(Error::Invalid(format!(
-                "column '{}' is in the key, and cannot change",
-                schema.field(column).name()
-            )));
-        }
         check_sequence(&schema, sequence, &changed)?;
         let columns =
             schema.columns().iter().zip(rows.columns()).map(|(&id, old)| changed.get(id).unwrap_or(old).clone());

@@ -12,12 +12,13 @@ use object_store::memory::InMemory;
 use object_store::path::Path;
 use uuid::Uuid;
 
+use super::best;
 use crate::budget::Budget;
 use crate::error::Result;
 use crate::format::index::{ColumnChunk, ColumnSource, IndexTarget, StoredIndex, WrittenIndex};
 use crate::index::{Bits, IndexSnapshot, LiveIndex, RowId, RowSet};
 use crate::query::Trace;
-use crate::query::text::{TextQuery, best};
+use crate::query::text::TextQuery;
 use crate::schema::{FieldId, IndexKind, IndexSpec, Keys, TableSchema, TextOptions};
 use crate::segment::{Found, IndexPart, Masked, RowChunk, Segment, View};
 use crate::store::Store;

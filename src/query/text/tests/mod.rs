@@ -231,7 +231,10 @@ async fn explain_names_the_index_of_each_indexed_layer() {
         let steps: Vec<_> =
             trace.take().into_iter().map(|step| (step.operation, step.index, step.rows_in, step.rows_out)).collect();
         let index = if matches!(layer, Layer::Unindexed) { "" } else { "title_idx" };
-        assert_eq!(steps, ["text postings", "text statistics", "text search"].map(|step| (step, index.into(), 3, 2)));
+        assert_eq!(
+            steps,
+            ["text postings", "text statistics", "text search"].map(|step| (step.into(), index.into(), 3, 2))
+        );
     }
 }
 
@@ -248,4 +251,14 @@ async fn a_damaged_index_file_is_named() {
         let error = best(&table.view, &table.live(), &query, 10, &Trace::default()).await.unwrap_err();
         assert!(matches!(&error, Error::Damaged { object, .. } if object.ends_with(file)), "{error}");
     }
+}
+
+async fn best(
+    view: &crate::segment::View,
+    allowed: &[crate::index::RowSet],
+    query: &TextQuery,
+    k: usize,
+    trace: &Trace,
+) -> crate::error::Result<Vec<crate::query::Hit>> {
+    super::Gathered::of(view, query, trace).await?.best(allowed, k).await
 }
