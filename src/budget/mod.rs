@@ -17,6 +17,7 @@ use tokio::sync::Notify;
 
 pub use cache::{Cache, Cached};
 pub use machine::available_memory;
+pub use resident::resident_bytes;
 pub use transit::{InTransit, send_unless_in_the_way};
 
 /// The percentage of the limit that may be reserved before writers wait.

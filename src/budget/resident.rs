@@ -38,7 +38,7 @@ impl Budget {
 }
 
 /// Without the pages of the program's own file, which the system can drop.
-fn resident_bytes() -> Option<usize> {
+pub fn resident_bytes() -> Option<usize> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?;
     Some(kibibytes.trim_end_matches("kB").trim().parse::<usize>().ok()? << 10)

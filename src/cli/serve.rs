@@ -13,7 +13,7 @@ use super::{DEFAULT_ADDRESS, duration};
 use crate::secrets;
 use crate::server::limits::DEFAULT_CONNECTIONS;
 use crate::server::{self, Access, Keys, Tls};
-use crate::store::StorageOptions;
+use crate::store::{DiskOptions, StorageOptions};
 use crate::table::RemoteCatalog;
 
 /// Whoever starts a node waits for this on standard output, followed by the address.
@@ -46,6 +46,12 @@ pub struct Serve {
     /// The memory for all tables together, such as 4GiB [default: half of the machine's or the cgroup's]
     #[arg(long, value_name = "SIZE")]
     memory: Option<ByteSize>,
+    /// Where to keep copies of a bucket's files [default: ~/.cache/pennon]
+    #[arg(long, value_name = "DIR", env = "PENNON_CACHE_DIR")]
+    cache_dir: Option<PathBuf>,
+    /// The most that those copies take. 0 keeps none [default: a quarter of the disk's free space, up to 100GiB]
+    #[arg(long, value_name = "SIZE", env = "PENNON_CACHE_SIZE")]
+    cache_size: Option<ByteSize>,
     /// How long calls may go on after a signal to stop
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = duration)]
     grace: Duration,
@@ -97,6 +103,7 @@ impl Serve {
             access: self.access()?,
             store: self.store,
             storage: StorageOptions::parse(&self.storage_option)?,
+            disk_cache: DiskOptions { folder: self.cache_dir, bytes: self.cache_size.map(|size| size.as_u64()) },
             listen: self.listen,
             advertise: self.advertise,
             tls: self.tls_cert.zip(self.tls_key).map(|(certificates, key)| Tls { certificates, key }),

@@ -17,9 +17,9 @@ use tonic::Code;
 
 use super::access::{Caller, Right};
 use super::rest::Failure;
+use crate::budget::resident_bytes;
 use crate::error::{Error, Result};
-use crate::shard::ShardStatus;
-use crate::store;
+use crate::shard::{FENCINGS, ShardStatus};
 use crate::table::TableStatus;
 
 const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -54,8 +54,9 @@ pub(super) async fn serve(Extension(caller): Extension<Caller>) -> impl IntoResp
 
 async fn text(caller: &Caller) -> Result<String> {
     let mut tables = Vec::new();
+    let catalog = caller.whole_catalog(Right::Read)?;
     // Only the open ones, so that a scrape neither lists the store nor waits for a replay.
-    for table in caller.whole_catalog(Right::Read)?.open_tables() {
+    for table in catalog.open_tables() {
         tables.push(([("table", table.name().to_owned())], table.status().await));
     }
     let mut registry = Registry::with_prefix("pennon");
@@ -66,7 +67,8 @@ async fn text(caller: &Caller) -> Result<String> {
         "Requests refused for their key, their origin or a limit of the port",
         REFUSALS.clone(),
     );
-    registry.register("store_requests", "HTTP requests to cloud stores", store::REQUESTS.clone());
+    registry.register("fencings", "Shards that another node has taken without a handover", FENCINGS.clone());
+    catalog.store().register_metrics(&mut registry);
 
     let written = Family::<Label, Counter>::default();
     for (label, status) in &tables {
@@ -86,8 +88,9 @@ async fn text(caller: &Caller) -> Result<String> {
         ("in_transit", budget.bytes_in_transit()),
         ("cached", budget.cache().bytes()),
     ];
+    let memory = memory.into_iter().chain(resident_bytes().map(|bytes| ("resident", bytes)));
     let memory = memory.map(|(kind, bytes)| ([("kind", kind.to_owned())], bytes as f64));
-    gauge("memory_bytes", "The memory budget, and its uses", memory.into());
+    gauge("memory_bytes", "The memory budget, its uses, and the process's real size", memory.collect());
 
     let mut of_tables = |name: &str, help: &str, of: fn(&TableStatus) -> f64| {
         gauge(name, help, tables.iter().map(|(label, status)| (label.clone(), of(status))).collect());

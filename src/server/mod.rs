@@ -45,7 +45,7 @@ use crate::budget::{self, Budget};
 use crate::cluster::{Grpc, Member, Membership, network_stack};
 use crate::runtime::{Runtimes, new_id};
 use crate::shard::Settings;
-use crate::store::{StorageOptions, Store};
+use crate::store::{DiskOptions, StorageOptions, Store};
 use crate::table::{Catalog, Elsewhere, RemoteCatalog};
 
 /// Below this, memtables would hold a few rows each.
@@ -59,6 +59,7 @@ const CLOSING_TIME: Duration = Duration::from_secs(2);
 pub struct Options {
     pub store: String,
     pub storage: StorageOptions,
+    pub disk_cache: DiskOptions,
     /// The Lance REST service that tables take their locations from.
     pub catalog: Option<RemoteCatalog>,
     pub listen: SocketAddr,
@@ -96,6 +97,7 @@ pub async fn serve(options: Options, ready: impl FnOnce(SocketAddr)) -> anyhow::
         settings = settings.without_maintenance();
     }
     let store = Store::connect(&options.store, &options.storage, budget).await?;
+    let store = store.with_disk_cache(options.disk_cache.clone()).await?;
     let elsewhere = Elsewhere { storage: options.storage.clone(), catalog: options.catalog.clone() };
     let catalog = Catalog::reaching(store, elsewhere, settings, Runtimes::start()?);
     catalog.candidates().await.with_context(|| format!("cannot read the store {}", options.store))?;

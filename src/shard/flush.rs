@@ -126,7 +126,7 @@ pub(super) async fn retry<T, F: Future<Output = Result<T>>>(
             Err(error) => error,
         };
         state.check()?;
-        tracing::warn!("{doing} {} failed, and will be tried again: {error}", state.paths.root);
+        tracing::warn!(shard = %state.paths.root, %error, "{doing} a shard failed, and will be tried again");
         failed(error);
         tokio::time::sleep(pause).await;
         pause = LONGEST_PAUSE.min(pause * 2);

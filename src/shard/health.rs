@@ -1,7 +1,14 @@
 //! Tells a shard that has broken down from one that another node has taken.
 
+use std::sync::LazyLock;
+
+use prometheus_client::metrics::counter::Counter;
+
 use super::ShardSet;
 use crate::error::{Error, Result};
+
+/// The shards that this process has lost to a successor, without having handed them over.
+pub static FENCINGS: LazyLock<Counter> = LazyLock::new(Counter::default);
 
 impl ShardSet {
     /// Whether a shard has stopped, and none is known to have a successor.

@@ -51,6 +51,7 @@ pub use self::backlog::{has_unmerged_rows, stored_ids};
 pub use self::claim::discard_shards;
 use self::commit::InTurn;
 pub use self::flush::Flushed;
+pub use self::health::FENCINGS;
 pub use self::layers::Generation;
 pub use self::seal::is_retired;
 use self::sequencer::Request;

@@ -18,6 +18,7 @@ use uuid::Uuid;
 use super::claim::Claim;
 use super::flush::Flushes;
 use super::garbage::Kept;
+use super::health::FENCINGS;
 use super::layers::{Generation, Layers};
 use super::lease::Lease;
 use super::manifests::Manifests;
@@ -210,7 +211,8 @@ impl State {
     /// Ends the shard's service for good. The first reason stands.
     pub fn fail(&self, error: Error) {
         if self.failure.set(error.clone()).is_ok() && !matches!(error, Error::Unavailable(_)) {
-            tracing::error!("{} has stopped: {error}", self.paths.root);
+            tracing::error!(shard = %self.paths.root, %error, "a shard has stopped");
+            FENCINGS.inc_by(matches!(error, Error::Fenced { .. }).into());
         }
         self.wake_all();
     }

@@ -10,15 +10,16 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt};
+use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
 use super::folders::LocalFolders;
 use super::options::GOOGLE_TOKEN;
 use super::requests::Counted;
-use super::{Created, Shared, StorageOptions, Store, aws};
+use super::{Copies, Created, DiskCache, DiskOptions, StorageOptions, Store, aws};
 use crate::budget::Budget;
 use crate::error::{Error, Result};
-use crate::secrets::{self, Hidden};
+use crate::{runtime, secrets};
 
 const KINDS: &str = "a store is a folder, s3://bucket/prefix, az://container/prefix, \
                      abfss://container@account.dfs.core.windows.net/prefix or gs://bucket/prefix";
@@ -35,16 +36,9 @@ impl Store {
             Some(_) => parse(location).map_err(|error| Error::Invalid(format!("cannot open the store: {error}")))?,
         };
         let objects = bucket(&url, options).await.map_err(|error| refused(location, error))?;
-        let (location, _hidden) = (location.to_owned(), hidden);
-        let store = Self(Arc::new(Shared {
-            objects,
-            folder: None,
-            folders: None,
-            location,
-            cache: budget.cache().for_new_store(),
-            budget,
-            _hidden,
-        }));
+        let store = Self::new(objects, budget).with(|shared| {
+            (shared.location, shared.hidden, shared.is_encrypted) = (location.to_owned(), hidden, options.encrypts());
+        });
         store.check_conditional_puts().await?;
         Ok(store)
     }
@@ -71,16 +65,52 @@ impl Store {
         }
         let objects = Arc::new(LocalFileSystem::new_with_prefix(&folder)?.with_fsync(true));
         let location = folder.display().to_string();
-        let folders = Some(Arc::new(LocalFolders(folder.clone())) as _);
-        Ok(Self(Arc::new(Shared {
-            objects,
-            folder: Some(folder),
-            folders,
-            location,
-            cache: budget.cache().for_new_store(),
-            budget,
-            _hidden: Hidden::default(),
-        })))
+        let store = Self::new(objects, budget).with_folders(Arc::new(LocalFolders(folder.clone())));
+        Ok(store.with(|shared| (shared.location, shared.folder) = (location, Some(folder))))
+    }
+
+    /// Gives a node's new store its disk cache.
+    pub async fn with_disk_cache(self, options: DiskOptions) -> Result<Self> {
+        let named = options.folder.clone();
+        if options.bytes == Some(0) || (named.is_none() && !self.is_cached_by_default()) {
+            return Ok(self);
+        }
+        match (runtime::compute(move || Ok(DiskCache::open(&options))).await?, named) {
+            (Ok(disk), _) => Ok(self.sharing(disk)),
+            (Err(error), Some(folder)) => {
+                Err(Error::Invalid(format!("cannot keep the disk cache in {}: {error}", folder.display())))
+            }
+            (Err(error), None) => {
+                tracing::warn!(
+                    "the disk cache is off, since its default folder cannot be used; see --cache-dir: {error}"
+                );
+                Ok(self)
+            }
+        }
+    }
+
+    /// Has a new store use the disk cache of the node's own.
+    pub fn with_disk_cache_of(self, home: &Self) -> Self {
+        match home.0.disk.clone().filter(|disk| disk.is_named || self.is_cached_by_default()) {
+            Some(disk) => self.sharing(disk),
+            None => self,
+        }
+    }
+
+    /// Whoever has a bucket's objects encrypted would not expect plain copies in a home folder.
+    fn is_cached_by_default(&self) -> bool {
+        self.0.folder.is_none() && !self.0.is_encrypted
+    }
+
+    fn sharing(self, disk: Arc<DiskCache>) -> Self {
+        self.with(|shared| {
+            if shared.folder.is_none() {
+                let copies = Copies::new(disk.clone(), shared.objects.clone(), &shared.location, shared.budget.clone());
+                shared.objects = Arc::new(copies.clone());
+                shared.copies = Some((copies.clone(), AbortOnDropHandle::new(tokio::spawn(copies.keep_sweeping()))));
+            }
+            shared.disk = Some(disk);
+        })
     }
 
     /// Some stores, and some proxies, answer a create-only put by overwriting.

@@ -3,7 +3,9 @@
 //! A put that returns is durable. Agreement between writers rests on create-only puts alone.
 
 mod aws;
+mod disk;
 mod folders;
+mod local_file;
 mod location;
 mod options;
 mod requests;
@@ -16,10 +18,14 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload};
+use prometheus_client::registry::Registry;
+use tokio_util::task::AbortOnDropHandle;
 
+use self::disk::DiskCache;
+pub use self::disk::{Copies, DiskOptions, Kept, Object, SUMMED_BYTES};
 pub use self::folders::Folders;
+pub use self::local_file::LocalFile;
 pub use self::options::StorageOptions;
-pub use self::requests::REQUESTS;
 use crate::budget::{Budget, Cache};
 use crate::error::{Error, Result};
 use crate::secrets::Hidden;
@@ -38,7 +44,13 @@ struct Shared {
     location: String,
     budget: Budget,
     cache: Cache,
-    _hidden: Hidden,
+    /// Whether its options ask the cloud to encrypt what is put.
+    is_encrypted: bool,
+    /// The node's, which a folder only hands on to the buckets that its tables lie in.
+    disk: Option<Arc<DiskCache>>,
+    /// With the task that sweeps them.
+    copies: Option<(Copies, AbortOnDropHandle<()>)>,
+    hidden: Hidden,
 }
 
 /// Who holds a name after a create-only put.
@@ -58,8 +70,17 @@ impl Store {
             location,
             cache: budget.cache().for_new_store(),
             budget,
-            _hidden: Hidden::default(),
+            is_encrypted: false,
+            disk: None,
+            copies: None,
+            hidden: Hidden::default(),
         }))
+    }
+
+    /// Changes a store that nobody else holds yet.
+    fn with(mut self, change: impl FnOnce(&mut Shared)) -> Self {
+        change(Arc::get_mut(&mut self.0).expect("the store is new"));
+        self
     }
 
     /// The folder or URL, which holds no secret.
@@ -68,9 +89,8 @@ impl Store {
     }
 
     /// Makes a new store one whose names show before they are durable.
-    pub fn with_folders(mut self, folders: Arc<dyn Folders>) -> Self {
-        Arc::get_mut(&mut self.0).expect("the store is new").folders = Some(folders);
-        self
+    pub fn with_folders(self, folders: Arc<dyn Folders>) -> Self {
+        self.with(|shared| shared.folders = Some(folders))
     }
 
     pub fn objects(&self) -> &Arc<dyn ObjectStore> {
@@ -90,6 +110,22 @@ impl Store {
         self.0.folder.as_ref().map(|folder| folder.join(path.as_ref()))
     }
 
+    /// This store's part of the disk cache.
+    pub fn copies(&self) -> Option<&Copies> {
+        self.0.copies.as_ref().map(|(copies, _)| copies)
+    }
+
+    /// Whether files of this size in all are read from a local disk, once they are in use.
+    pub fn fits_on_disk(&self, bytes: u64) -> bool {
+        self.0.folder.is_some() || self.0.disk.as_ref().is_some_and(|disk| bytes <= disk.capacity)
+    }
+
+    /// Those of all the node's stores.
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        requests::register_metrics(registry.sub_registry_with_prefix("store"));
+        self.0.disk.iter().for_each(|disk| disk.register_metrics(registry));
+    }
+
     pub async fn get(&self, path: &Path) -> Result<Option<Bytes>> {
         match self.objects().get(path).await {
             Ok(found) => Ok(Some(found.bytes().await?)),
@@ -98,8 +134,8 @@ impl Store {
         }
     }
 
-    /// An object's last `bytes` bytes, or all of a shorter one, and its size.
-    pub async fn get_end(&self, path: &Path, bytes: u64) -> Result<(Bytes, u64)> {
+    /// An object's last `bytes` bytes, or all of a shorter one, and what the store says of it.
+    pub async fn get_end(&self, path: &Path, bytes: u64) -> Result<(Bytes, ObjectMeta)> {
         let get = |range| self.objects().get_opts(path, GetOptions { range, ..GetOptions::default() });
         let found = match get(Some(GetRange::Suffix(bytes))).await {
             // Azure counts ranges only from the start.
@@ -109,8 +145,8 @@ impl Store {
             }
             found => found?,
         };
-        let size = found.meta.size;
-        Ok((found.bytes().await?, size))
+        let stored = found.meta.clone();
+        Ok((found.bytes().await?, stored))
     }
 
     pub async fn put(&self, path: &Path, payload: impl Into<PutPayload>) -> Result<()> {

@@ -115,6 +115,11 @@ impl StorageOptions {
         })
     }
 
+    /// Whether S3 is asked to encrypt what is put. The other clouds' clients have no such option.
+    pub(super) fn encrypts(&self) -> bool {
+        self.with_variables::<AmazonS3ConfigKey>("AWS_").keys().any(|key| key.as_ref() == "aws_server_side_encryption")
+    }
+
     /// What must not be shown of these options, and of the clouds' and proxies' variables.
     pub(super) fn secrets(&self) -> Vec<String> {
         let is_read = |name: &str| {

@@ -28,6 +28,12 @@ def program(variable: str, name: str | None = None) -> str:
     return path
 
 
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
 def wal_entries(folder: Path) -> list[Path]:
     """The WAL entries in a store, by position."""
     return sorted(folder.glob("*.lance/*_mem_wal/*/wal/*.arrow"), key=lambda path: int(path.stem[::-1], 2))
@@ -70,6 +76,7 @@ class Node:
         """Returns as soon as the node listens."""
         command = [program("PENNON_BIN"), "serve", "--store", self.store.location, "--listen", self.address]
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")}
+        inherited["XDG_CACHE_HOME"] = str(self.log.parent / "caches")
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
                 [*self._under, *command, *self._arguments],
@@ -131,9 +138,7 @@ class Minio:
     """A MinIO server on loopback, with one bucket."""
 
     def __init__(self, folder: Path) -> None:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        address = f"127.0.0.1:{free_port()}"
         user, password = "pennon", uuid.uuid4().hex
         self._env = {
             "AWS_ACCESS_KEY_ID": user,

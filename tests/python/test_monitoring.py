@@ -2,20 +2,15 @@
 
 import json
 import os
+import sys
 
 import pytest
-from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 import documents
 import pennon
 import wire
 from harness import wal_entries
-
-
-def metrics(node):
-    families = text_string_to_metric_families(wire.request(node, "/metrics").body.decode())
-    samples = (sample for family in families for sample in family.samples)
-    return {(sample.name.removeprefix("pennon_"), *sample.labels.values()): sample.value for sample in samples}
+from wire import metrics
 
 
 def test_ingest_rate_and_merge_lag_follow_the_writes(start_node):
@@ -58,20 +53,25 @@ def test_metrics_count_what_happened(start_node, minio):
         ("call_seconds_count", "/metrics"): 1,
         ("refusals_total", "PermissionDenied"): 1,
         ("fenced", "docs"): 0,
+        ("fencings_total",): 0,
     }
     assert {name: after[name] for name in expected} == expected
     for grown in [
         ("store_requests_total", "PUT", "200"),
+        ("store_request_seconds_count", "PUT"),
+        ("store_sent_bytes_total",),
         ("unflushed_bytes", "docs"),
         ("merge_lag_seconds", "docs"),
         ("memory_bytes", "reserved"),
     ]:
         assert after[grown] > before[grown], grown
+    assert after["store_received_bytes_total",] > 0
+    assert sys.platform != "linux" or after["memory_bytes", "resident"] > 1 << 20
 
     start_node(store=store).db.open_table("docs").upsert(documents.rows([1]))
     with pytest.raises(pennon.Fenced):
         docs.upsert(documents.rows([1]))
-    assert metrics(node)["fenced", "docs"] == 1
+    assert metrics(node)["fenced", "docs"] == metrics(node)["fencings_total",] == 1
 
 
 def test_a_client_cannot_add_labels_by_how_it_spells_a_path(node):

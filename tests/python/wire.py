@@ -14,6 +14,7 @@ import grpc
 import h2.connection
 import h2.events
 import pyarrow as pa
+from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 SECONDS = 60
 
@@ -78,6 +79,13 @@ def request(node, path, body=None, headers=None, authority=None):
         return Reply(response.status, response.headers, response.read())
     finally:
         connection.close()
+
+
+def metrics(node):
+    """By name, without `pennon_`, and then the values of the labels."""
+    families = text_string_to_metric_families(request(node, "/metrics").body.decode())
+    samples = (sample for family in families for sample in family.samples)
+    return {(sample.name.removeprefix("pennon_"), *sample.labels.values()): sample.value for sample in samples}
 
 
 def begin_post(node, length, sent=b"", path="/v1/table/big/merge_insert?on=id&when_not_matched_insert_all=true"):

@@ -7,7 +7,7 @@ use std::ops::Range;
 use arrow::datatypes::DataType;
 use lance_encoding::decoder::{ColumnInfo, PageInfo};
 
-/// A block from a folder takes about as long to decode as Lance's decoder takes to start.
+/// A block from a disk takes about as long to decode as Lance's decoder takes to start.
 const LOCAL_BLOCK_BYTES: usize = 32 << 10;
 /// A bucket sends this much in little more than the time of its first byte.
 const REMOTE_BLOCK_BYTES: usize = 256 << 10;
@@ -20,7 +20,6 @@ const EXPANSION: usize = 2;
 struct Span {
     rows: Range<u32>,
     row_bytes: usize,
-    block_rows: u32,
 }
 
 pub(super) struct Blocks {
@@ -30,22 +29,16 @@ pub(super) struct Blocks {
 }
 
 impl Blocks {
-    pub fn new(leaves: &[&ColumnInfo], rows: u32, data_type: &DataType, is_local: bool) -> Self {
+    pub fn new(leaves: &[&ColumnInfo], rows: u32, data_type: &DataType) -> Self {
         let leaves: Vec<_> = leaves.iter().map(|leaf| page_ends(leaf, rows)).collect();
         let mut ends: Vec<u32> = leaves.iter().flatten().map(|(end, _)| *end).chain([0, rows]).collect();
         ends.sort_unstable();
         ends.dedup();
         let width = width(data_type);
-        let block_bytes = if is_local { LOCAL_BLOCK_BYTES } else { REMOTE_BLOCK_BYTES };
         let span = |ends: &[u32]| {
             let stored = |pages: &Vec<(u32, usize)>| pages[pages.partition_point(|(end, _)| *end <= ends[0])].1;
             let row_bytes = width.unwrap_or_else(|| 8 + EXPANSION * leaves.iter().map(stored).sum::<usize>());
-            let block_rows = match width {
-                Some(WIDE_BYTES..) => 1,
-                // A power of two, as Lance's own chunks are, so that no chunk is decoded for two blocks.
-                _ => 1 << (block_bytes / row_bytes.max(4)).max(1).ilog2(),
-            };
-            Span { rows: ends[0]..ends[1], row_bytes, block_rows }
+            Span { rows: ends[0]..ends[1], row_bytes }
         };
         Self { spans: ends.windows(2).map(span).collect(), width }
     }
@@ -64,12 +57,20 @@ impl Blocks {
     }
 
     /// The blocks that hold some ascending rows, each with how many of them it holds.
-    pub fn holding<'a>(&'a self, mut rows: &'a [u32]) -> impl Iterator<Item = (Range<u32>, usize)> + 'a {
+    pub fn holding<'a>(
+        &'a self,
+        mut rows: &'a [u32],
+        is_local: bool,
+    ) -> impl Iterator<Item = (Range<u32>, usize)> + 'a {
+        let block_bytes = if is_local { LOCAL_BLOCK_BYTES } else { REMOTE_BLOCK_BYTES };
         std::iter::from_fn(move || {
             let row = *rows.first()?;
             let span = self.span(row);
-            let start = row - (row - span.rows.start) % span.block_rows;
-            let end = span.rows.end.min(start.saturating_add(span.block_rows));
+            // A power of two, as Lance's own chunks are, so that no chunk is decoded for two blocks.
+            let block_rows: u32 =
+                if self.is_wide() { 1 } else { 1 << (block_bytes / span.row_bytes.max(4)).max(1).ilog2() };
+            let start = row - (row - span.rows.start) % block_rows;
+            let end = span.rows.end.min(start.saturating_add(block_rows));
             let held = rows[..rows.len().min((end - row) as usize)].partition_point(|&row| row < end);
             rows = &rows[held..];
             Some((start..end, held))

@@ -21,9 +21,9 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::source::Source;
 use crate::error::{Error, Result};
-use crate::store::Store;
+use crate::store::{SUMMED_BYTES, Store};
 
-pub(super) const BLOCK_BYTES: u64 = 1024;
+pub(super) const BLOCK_BYTES: u64 = SUMMED_BYTES;
 pub(super) const SUM_BYTES: u64 = 4;
 /// Its last byte is the format's number. Later formats end in the same way, so that this one can tell them from damage.
 const MAGIC: &[u8; 8] = b"PENNCRC2";
@@ -155,7 +155,7 @@ impl Extent {
 /// Reads a whole file and checks it. Returns false if it has no checksums, as another program's has not.
 pub async fn verify(store: &Store, path: &Path) -> Result<bool> {
     let source = Source::new(store, path);
-    let (extent, _) = source.read_end().await?;
+    let extent = source.read_end().await?.0.extent;
     if extent.has_checksums {
         let read = |start: u64| source.read(start..extent.bytes.min(start + VERIFY_STEP_BYTES));
         let starts = stream::iter((0..extent.bytes).step_by(VERIFY_STEP_BYTES as usize));

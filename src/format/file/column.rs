@@ -68,10 +68,10 @@ impl Column {
         let field = &projection.schema.fields[0];
         let (data_type, leaves) = (field.data_type(), file.columns(&projection)?);
         let zipped = match leaves[..] {
-            [leaf] if source.is_local() && !field.is_blob() => Zipped::new(leaf, &data_type),
+            [leaf] if source.may_be_local() && !field.is_blob() => Zipped::new(leaf, &data_type),
             _ => Zipped::default(),
         };
-        let blocks = Blocks::new(&leaves, file.rows() as u32, &data_type, source.is_local());
+        let blocks = Blocks::new(&leaves, file.rows() as u32, &data_type);
         Ok(Self { source: source.clone(), projection, data_type, blocks, zipped })
     }
 
@@ -114,10 +114,12 @@ impl Column {
     }
 
     fn needed<'a>(&'a self, rows: &'a [u32]) -> impl Iterator<Item = Needed> + 'a {
-        self.blocks.holding(rows).map(|(rows, wanted)| {
+        self.blocks.holding(rows, self.source.is_local()).map(|(rows, wanted)| {
             let block = self.source.store.cache().get::<Block>(&self.source.path, self.part(&rows));
-            // A block from before a nested field was renamed or dropped is of no use.
-            Needed { rows, wanted, block: block.filter(|block| block.0.data_type() == &self.data_type) }
+            // A block from before a nested field was renamed or dropped is of no use. Nor is one of the size that
+            // suited the file before it came into the disk cache, or left it.
+            let block = block.filter(|block| block.0.data_type() == &self.data_type && block.0.len() == rows.len());
+            Needed { rows, wanted, block }
         })
     }
 

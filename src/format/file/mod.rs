@@ -9,9 +9,11 @@ mod column;
 mod fragment_reader;
 mod fragment_writer;
 mod lent;
+mod local;
 mod plain;
 mod reader;
 mod source;
+mod sums;
 #[cfg(test)]
 mod tests;
 mod writer;

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use super::source::Source;
 use crate::error::Result;
 
+type ReadRow<'a> = dyn Fn(u64, &mut [u8]) -> Result<()> + 'a;
+
 pub struct PlainRows {
     pub(super) source: Arc<Source>,
     /// Each page's first row, and where its bytes begin. The first is row 0.
@@ -12,9 +14,13 @@ pub struct PlainRows {
 }
 
 impl PlainRows {
-    /// `bytes` is as long as a row.
-    pub fn read(&self, row: u64, bytes: &mut [u8]) -> Result<()> {
-        let (first, position) = self.pages[self.pages.partition_point(|&(first, _)| first <= row) - 1];
-        self.source.read_at(position + (row - first) * bytes.len() as u64, bytes)
+    /// Gives `reads` a function that fills a buffer as long as a row. `None` if the file is no longer local.
+    pub fn read<T>(&self, reads: impl FnOnce(&ReadRow<'_>) -> Result<T>) -> Result<Option<T>> {
+        self.source.read_now(|local| {
+            reads(&|row, bytes| {
+                let (first, position) = self.pages[self.pages.partition_point(|&(first, _)| first <= row) - 1];
+                local.read_at(position + (row - first) * bytes.len() as u64, bytes)
+            })
+        })
     }
 }

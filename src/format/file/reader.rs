@@ -22,10 +22,9 @@ use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
 use object_store::path::Path;
 
 use super::blocks::page_bytes;
-use super::checksum::Extent;
 use super::lent::Lent;
 use super::plain::PlainRows;
-use super::source::Source;
+use super::source::{Opened, Source};
 use super::{FileVersion, lance_store};
 use crate::budget::Cached;
 use crate::error::{Error, Result};
@@ -37,7 +36,7 @@ const STEP_BYTES: u64 = 2 << 20;
 const STEP_ROWS: u64 = 1 << 16;
 const INLINE_ROWS: u64 = 1 << 14;
 
-struct Metadata(CachedFileMetadata, Extent);
+struct Metadata(CachedFileMetadata, Opened);
 
 impl Cached for Metadata {
     fn bytes(&self) -> usize {
@@ -59,7 +58,7 @@ impl FileReader {
 
     pub(super) async fn over(source: &Arc<Source>) -> Result<Self> {
         let metadata = source.store.cache().get_or_load(&source.path, 0, || read_metadata(source).boxed()).await?;
-        source.set_extent(metadata.1);
+        source.set_opened(&metadata.1);
         Ok(Self { source: source.clone(), metadata })
     }
 
@@ -184,8 +183,8 @@ impl FileReader {
 }
 
 async fn read_metadata(source: &Arc<Source>) -> Result<Metadata> {
-    let (extent, end) = source.read_end().await?;
-    let lent = Lent::new(source, extent.bytes, end);
+    let (opened, end) = source.read_end().await?;
+    let lent = Lent::new(source, opened.extent.bytes, end);
     let store = lance_store(&source.store);
     let config = SchedulerConfig::max_bandwidth(&store).with_lite_scheduler();
     let scheduler = ScanScheduler::new(store, config).open_reader(Arc::new(lent.clone()));
@@ -200,7 +199,7 @@ async fn read_metadata(source: &Arc<Source>) -> Result<Metadata> {
             field.children = BLOB_V2_DESC_LANCE_FIELD.children.clone();
         }
     }
-    Ok(Metadata(metadata, extent))
+    Ok(Metadata(metadata, opened))
 }
 
 /// A copy that holds no memory beyond its own values.

@@ -1,11 +1,6 @@
 //! Ranges of one stored file, by the shortest way that the store allows, and checked if it has checksums.
 
-use std::cell::RefCell;
-use std::fs::File;
-use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
@@ -13,20 +8,14 @@ use futures::future::{try_join, try_join_all};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
-use smallvec::SmallVec;
-use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::checksum::{BLOCK_BYTES, Extent, FOOTER_BYTES, SUM_BYTES};
-use crate::budget::Cached;
+use super::checksum::{BLOCK_BYTES, Extent, FOOTER_BYTES};
+use super::local::{self, Local};
+use super::sums::{SumTable, Sums};
 use crate::error::{Error, Result};
-use crate::store::Store;
+use crate::store::{Copies, LocalFile, Object, Store};
 
-/// Files that may stay open: a quarter of the usual limit of a process. Others are opened for each read.
-static DESCRIPTORS: Semaphore = Semaphore::const_new(256);
-
-/// A local read of more than this is worth a hop to another thread.
-const INLINE_BYTES: u64 = 1 << 20;
-/// Ranges nearer than this are read as one, from a folder and from a bucket.
+/// Ranges nearer than this are read as one, from a disk and from a bucket.
 const LOCAL_GAP_BYTES: u64 = 4 << 10;
 const REMOTE_GAP_BYTES: u64 = 128 << 10;
 /// Gaps stop being bridged at this size, so that the bytes between scattered ranges are not all held at once.
@@ -35,139 +24,115 @@ const PARALLEL_READS: usize = 16;
 /// What is read to open a file, in the hope that it holds the metadata.
 const LOCAL_END_BYTES: u64 = 64 << 10;
 const REMOTE_END_BYTES: u64 = 256 << 10;
-/// Checksums are read and cached in pages of this many.
-const LOCAL_PAGE_BLOCKS: u64 = 1 << 10;
-const REMOTE_PAGE_BLOCKS: u64 = 1 << 16;
-/// Small enough to stay in the processor's cache from the read to the check to the copy.
-const SCRATCH_BYTES: usize = 64 << 10;
 
-thread_local! {
-    static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; SCRATCH_BYTES]);
-}
-
-/// One page of a file's checksums.
-struct Sums(Vec<u8>);
-
-impl Cached for Sums {
-    fn bytes(&self) -> usize {
-        self.0.len()
-    }
+/// What the store said of a file when it was opened.
+#[derive(Debug, Clone)]
+pub(super) struct Opened {
+    pub extent: Extent,
+    /// What the disk cache knows it by.
+    object: Option<Arc<Object>>,
 }
 
 #[derive(Debug)]
 pub(super) struct Source {
     pub store: Store,
     pub path: Path,
-    local: Option<PathBuf>,
-    open: OnceLock<(File, SemaphorePermit<'static>)>,
-    extent: OnceLock<Extent>,
+    /// If the store is a folder.
+    file: Option<LocalFile>,
+    opened: OnceLock<Opened>,
 }
 
 impl Source {
     pub fn new(store: &Store, path: &Path) -> Arc<Self> {
-        Arc::new(Self {
-            store: store.clone(),
-            path: path.clone(),
-            local: store.local_path(path),
-            open: OnceLock::new(),
-            extent: OnceLock::new(),
-        })
+        let file = store.local_path(path).map(LocalFile::new);
+        Arc::new(Self { store: store.clone(), path: path.clone(), file, opened: OnceLock::new() })
     }
 
+    /// Whether the file is on this machine at the moment.
     pub fn is_local(&self) -> bool {
-        self.local.is_some()
+        self.file.is_some() || self.in_cache().is_some_and(|(copies, object)| copies.find(object).is_some())
     }
 
-    /// Learns whether the file has checksums. This or `read_end` comes before any other read.
-    pub fn set_extent(&self, extent: Extent) {
-        self.extent.get_or_init(|| extent);
+    pub fn may_be_local(&self) -> bool {
+        self.file.is_some() || self.in_cache().is_some()
     }
 
-    /// The extent of the stock file, and its last bytes.
-    pub async fn read_end(&self) -> Result<(Extent, Bytes)> {
-        let wanted = if self.is_local() { LOCAL_END_BYTES } else { REMOTE_END_BYTES };
-        let (end, file_bytes) = self.store.get_end(&self.path, wanted).await?;
-        let extent = Extent::of(&self.path, &end, file_bytes)?;
-        self.set_extent(extent);
+    /// This or `read_end` comes before any other read.
+    pub fn set_opened(&self, opened: &Opened) {
+        self.opened.get_or_init(|| opened.clone());
+    }
+
+    pub fn extent(&self) -> Extent {
+        self.opened.get().expect("the file's end was read first").extent
+    }
+
+    /// Asks the store itself about the file, and gives the last bytes of the stock file too.
+    pub async fn read_end(&self) -> Result<(Opened, Bytes)> {
+        let wanted = if self.file.is_some() { LOCAL_END_BYTES } else { REMOTE_END_BYTES };
+        let (end, stored) = self.store.get_end(&self.path, wanted).await?;
+        let extent = Extent::of(&self.path, &end, stored.size)?;
+        let object = self.store.copies().and_then(|all| all.object(&self.path, &stored, &end, extent.has_checksums));
+        let opened = Opened { extent, object };
+        self.set_opened(&opened);
         if !extent.has_checksums {
-            return Ok((extent, end));
+            return Ok((opened, end));
         }
-        match self.checked_end(extent, end, file_bytes).await {
+        match self.checked_end(extent.bytes, end, stored.size).await {
             // The damage may lie in rows, and then the file's other rows can still be read.
             Err(Error::Damaged { .. }) => {
-                Ok((extent, self.read(extent.bytes - FOOTER_BYTES as u64..extent.bytes).await?))
+                Ok((opened, self.read(extent.bytes - FOOTER_BYTES as u64..extent.bytes).await?))
             }
-            end => Ok((extent, end?)),
+            end => Ok((opened, end?)),
         }
     }
 
-    /// The last bytes of the stock file, from the last bytes of the stored one.
-    async fn checked_end(&self, extent: Extent, end: Bytes, file_bytes: u64) -> Result<Bytes> {
+    /// The last bytes of a stock file of `size`, from the last bytes of the stored one.
+    async fn checked_end(&self, size: u64, end: Bytes, file_bytes: u64) -> Result<Bytes> {
         let end_start = file_bytes - end.len() as u64;
         let start = end_start.next_multiple_of(BLOCK_BYTES);
         // A large file's checksums leave no room for its metadata.
-        if start > extent.bytes.saturating_sub(BLOCK_BYTES) {
-            return self.read(extent.bytes.saturating_sub(LOCAL_END_BYTES)..extent.bytes).await;
+        if start > size.saturating_sub(BLOCK_BYTES) {
+            return self.read(size.saturating_sub(LOCAL_END_BYTES)..size).await;
         }
+        let sums = if self.file.is_some() { SumTable::local(size, 0) } else { SumTable::remote(size) };
         let part = |range: Range<u64>| end.slice((range.start - end_start) as usize..(range.end - end_start) as usize);
         let keep = |page| {
-            let sums = Arc::new(Sums(part(self.sums_range(page, extent.bytes)).to_vec()));
-            self.store.cache().insert(&self.path, page, sums.clone());
-            sums
+            let read = Arc::new(Sums(part(sums.place(page)).to_vec()));
+            self.store.cache().insert(&self.path, sums.part(page), read.clone());
+            read
         };
-        let sums: Vec<_> = self.pages(&(start..extent.bytes)).map(keep).collect();
-        let bytes = part(start..extent.bytes);
-        self.check(start, &bytes, &sums)?;
+        let pages: Vec<_> = sums.pages(&(start..size)).map(keep).collect();
+        let bytes = part(start..size);
+        sums.check(&self.path, start, &bytes, &pages)?;
         Ok(bytes)
     }
 
-    /// Fills `bytes` from a local file, on this thread.
-    pub fn read_at(&self, position: u64, bytes: &mut [u8]) -> Result<()> {
-        let Some((blocks, size)) = self.blocks(position..position.saturating_add(bytes.len() as u64))? else {
-            return self.read_unchecked_at(position, bytes);
-        };
-        SCRATCH.with_borrow_mut(|scratch| {
-            let mut filled = 0;
-            for start in blocks.clone().step_by(SCRATCH_BYTES) {
-                let step = start..blocks.end.min(start + SCRATCH_BYTES as u64);
-                let stored = &mut scratch[..(step.end - start) as usize];
-                self.read_unchecked_at(start, stored)?;
-                let sums = self.pages(&step).map(|page| self.local_sums(page, size));
-                self.check(start, stored, &sums.collect::<Result<SmallVec<[_; 2]>>>()?)?;
-                let wanted = &stored[position.saturating_sub(start) as usize..];
-                let len = wanted.len().min(bytes.len() - filled);
-                bytes[filled..][..len].copy_from_slice(&wanted[..len]);
-                filled += len;
-            }
-            Ok(())
-        })
-    }
-
-    /// Has the system fetch ranges of a local file from the disk side by side, ahead of their reads.
-    pub fn expect(&self, ranges: impl Iterator<Item = Range<u64>>) {
-        let Some((file, _)) = self.open.get() else { return };
-        for (blocks, size) in
-            ranges.filter_map(|range| self.blocks(range.clone()).ok().map(|found| found.unwrap_or((range, 0))))
-        {
-            let is_missing = |&page: &u64| size > 0 && self.store.cache().get::<Sums>(&self.path, page).is_none();
-            self.pages(&blocks).filter(is_missing).for_each(|page| will_need(file, self.sums_range(page, size)));
-            will_need(file, blocks);
-        }
+    /// Does some reads on this thread, if the file is on this machine. If not, the caller takes the long way.
+    pub fn read_now<T>(&self, reads: impl FnOnce(&Local<'_>) -> Result<T>) -> Result<Option<T>> {
+        self.local()?.map_or(Ok(None), |local| local.settle(reads(&local)))
     }
 
     pub async fn read(&self, range: Range<u64>) -> Result<Bytes> {
-        let len = range.end - range.start;
-        if len == 0 {
+        if range.start == range.end {
             return Ok(Bytes::new());
-        } else if self.is_local() && len <= INLINE_BYTES {
-            let mut bytes = vec![0; len as usize];
-            self.read_at(range.start, &mut bytes)?;
-            return Ok(bytes.into());
+        } else if let Some(local) = self.local()?
+            && let Some(bytes) = local.settle(local.read(range.clone()).await)?
+        {
+            return Ok(bytes);
         }
-        let Some((blocks, size)) = self.blocks(range.clone())? else { return self.read_unchecked(range).await };
-        let sums = try_join_all(self.pages(&blocks).map(|page| self.sums(page, size)));
-        let (bytes, sums) = try_join(self.read_unchecked(blocks.clone()), sums).await?;
-        self.check(blocks.start, &bytes, &sums)?;
+        self.check_bounds(&range)?;
+        if let Some((copies, object)) = self.in_cache() {
+            copies.missed(object, range.end - range.start);
+        }
+        let extent = self.extent();
+        if !extent.has_checksums {
+            return self.request(range).await;
+        }
+        let sums = SumTable::remote(extent.bytes);
+        let blocks = sums.blocks(&range);
+        let pages = try_join_all(sums.pages(&blocks).map(|page| self.remote_page(sums, page)));
+        let (bytes, pages) = try_join(self.request(blocks.clone()), pages).await?;
+        sums.check(&self.path, blocks.start, &bytes, &pages)?;
         Ok(bytes.slice((range.start - blocks.start) as usize..(range.end - blocks.start) as usize))
     }
 
@@ -201,97 +166,32 @@ impl Source {
         Ok(parts.into_iter().map(cut).collect())
     }
 
-    /// The whole blocks around a range, and the size of the stock file, if it has checksums.
-    fn blocks(&self, range: Range<u64>) -> Result<Option<(Range<u64>, u64)>> {
-        let extent = self.extent.get().expect("the file's end was read first");
-        if range.end > extent.bytes {
-            return Err(Error::damaged(&self.path, "it refers to bytes past its end"));
+    pub fn check_bounds(&self, range: &Range<u64>) -> Result<()> {
+        let is_inside = range.end <= self.extent().bytes;
+        if is_inside { Ok(()) } else { Err(Error::damaged(&self.path, "it refers to bytes past its end")) }
+    }
+
+    fn in_cache(&self) -> Option<(&Copies, &Arc<Object>)> {
+        self.store.copies().zip(self.opened.get()?.object.as_ref())
+    }
+
+    fn local(&self) -> Result<Option<Local<'_>>> {
+        if let Some(file) = &self.file {
+            let file = file.open(|_| Ok(())).map_err(|error| local::failed(&self.path, error))?;
+            return Ok(Some(Local::new(self, file, None)));
         }
-        let blocks = range.start - range.start % BLOCK_BYTES..range.end.next_multiple_of(BLOCK_BYTES).min(extent.bytes);
-        Ok(extent.has_checksums.then_some((blocks, extent.bytes)))
+        let copy = self.in_cache().and_then(|(copies, object)| copies.open(object));
+        Ok(copy.map(|(file, kept)| Local::new(self, file, Some(kept))))
     }
 
-    fn page_blocks(&self) -> u64 {
-        if self.is_local() { LOCAL_PAGE_BLOCKS } else { REMOTE_PAGE_BLOCKS }
+    async fn remote_page(&self, sums: SumTable, page: u64) -> Result<Arc<Sums>> {
+        let load = || async move { Ok(Sums(self.request(sums.place(page)).await?.to_vec())) };
+        self.store.cache().get_or_load(&self.path, sums.part(page), load).await
     }
 
-    /// The pages that hold the checksums of these bytes.
-    fn pages(&self, range: &Range<u64>) -> Range<u64> {
-        let covered = self.page_blocks() * BLOCK_BYTES;
-        range.start / covered..range.end.div_ceil(covered)
-    }
-
-    /// Where a page lies after a stock file of `size` bytes.
-    fn sums_range(&self, page: u64, size: u64) -> Range<u64> {
-        let position = |page: u64| size + (page * self.page_blocks()).min(size.div_ceil(BLOCK_BYTES)) * SUM_BYTES;
-        position(page)..position(page + 1)
-    }
-
-    async fn sums(&self, page: u64, size: u64) -> Result<Arc<Sums>> {
-        if self.is_local() {
-            return self.local_sums(page, size);
-        }
-        let load = || async move { Ok(Sums(self.read_unchecked(self.sums_range(page, size)).await?.to_vec())) };
-        self.store.cache().get_or_load(&self.path, page, load).await
-    }
-
-    fn local_sums(&self, page: u64, size: u64) -> Result<Arc<Sums>> {
-        if let Some(sums) = self.store.cache().get(&self.path, page) {
-            return Ok(sums);
-        }
-        let range = self.sums_range(page, size);
-        let mut sums = vec![0; (range.end - range.start) as usize];
-        self.read_unchecked_at(range.start, &mut sums)?;
-        let sums = Arc::new(Sums(sums));
-        self.store.cache().insert(&self.path, page, sums.clone());
-        Ok(sums)
-    }
-
-    /// `bytes` are whole blocks from `start` on, and `pages` hold their checksums.
-    fn check(&self, start: u64, bytes: &[u8], pages: &[Arc<Sums>]) -> Result<()> {
-        let skipped = (start / BLOCK_BYTES % self.page_blocks()) as usize;
-        let mut sums = pages.iter().flat_map(|page| page.0.as_chunks::<4>().0).skip(skipped);
-        let is_wrong = |block: &[u8]| sums.next() != Some(&crc32fast::hash(block).to_le_bytes());
-        match bytes.chunks(BLOCK_BYTES as usize).position(is_wrong) {
-            Some(block) => {
-                let at = start + block as u64 * BLOCK_BYTES;
-                Err(Error::damaged(&self.path, format!("the KiB from byte {at} does not match its checksum")))
-            }
-            None => Ok(()),
-        }
-    }
-
-    fn read_unchecked_at(&self, position: u64, bytes: &mut [u8]) -> Result<()> {
-        let mut read = || {
-            if let Some((file, _)) = self.open.get() {
-                return file.read_exact_at(bytes, position);
-            }
-            let file = File::open(self.local.as_ref().expect("the caller checked that the file is local"))?;
-            file.read_exact_at(bytes, position)?;
-            if let Ok(permit) = DESCRIPTORS.try_acquire() {
-                self.open.get_or_init(|| (file, permit));
-            }
-            Ok(())
-        };
-        read().map_err(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof => Error::damaged(&self.path, "it is cut short"),
-            _ => Error::Unavailable(format!("the store failed to read {}: {error}", self.path)),
-        })
-    }
-
-    async fn read_unchecked(&self, range: Range<u64>) -> Result<Bytes> {
+    async fn request(&self, range: Range<u64>) -> Result<Bytes> {
         let len = range.end - range.start;
         let bytes = self.store.objects().get_range(&self.path, range).await?;
         if bytes.len() as u64 == len { Ok(bytes) } else { Err(Error::damaged(&self.path, "it is cut short")) }
     }
 }
-
-#[cfg(target_os = "linux")]
-fn will_need(file: &File, range: Range<u64>) {
-    let (descriptor, len) = (std::os::fd::AsRawFd::as_raw_fd(file), range.end - range.start);
-    // SAFETY: the call takes no pointer, and is only a hint.
-    unsafe { libc::posix_fadvise(descriptor, range.start as i64, len as i64, libc::POSIX_FADV_WILLNEED) };
-}
-
-#[cfg(not(target_os = "linux"))]
-fn will_need(_: &File, _: Range<u64>) {}

@@ -22,6 +22,7 @@ use lance_encoding::format::metadata::page_layout::Layout;
 use lance_encoding::format::metadata::{CompressiveEncoding, PageLayout};
 
 use super::blocks::width;
+use super::local::Local;
 use super::source::Source;
 use crate::error::{Error, Result};
 
@@ -66,13 +67,14 @@ impl Zipped {
         }
         let is_sparse =
             rows.len() <= FEW_STRINGS || rows.len() * FEW_STRINGS <= (rows[rows.len() - 1] - rows[0]) as usize;
-        match data_type {
-            DataType::Utf8 if is_sparse => self.read_varying::<Utf8Type>(source, rows),
-            DataType::LargeUtf8 if is_sparse => self.read_varying::<LargeUtf8Type>(source, rows),
-            DataType::Binary if is_sparse => self.read_varying::<BinaryType>(source, rows),
-            DataType::LargeBinary if is_sparse => self.read_varying::<LargeBinaryType>(source, rows),
-            _ => width(data_type).map_or(Ok(None), |width| self.read_fixed(source, data_type, width, rows)),
-        }
+        let read = |file: &Local<'_>| match data_type {
+            DataType::Utf8 if is_sparse => self.read_varying::<Utf8Type>(file, rows),
+            DataType::LargeUtf8 if is_sparse => self.read_varying::<LargeUtf8Type>(file, rows),
+            DataType::Binary if is_sparse => self.read_varying::<BinaryType>(file, rows),
+            DataType::LargeBinary if is_sparse => self.read_varying::<LargeBinaryType>(file, rows),
+            _ => width(data_type).map_or(Ok(None), |width| self.read_fixed(file, data_type, width, rows)),
+        };
+        Ok(source.read_now(read)?.flatten())
     }
 
     fn page(&self, row: u32) -> Option<&Page> {
@@ -81,7 +83,7 @@ impl Zipped {
 
     fn read_fixed(
         &self,
-        source: &Source,
+        file: &Local<'_>,
         data_type: &DataType,
         width: usize,
         rows: &[u32],
@@ -92,7 +94,7 @@ impl Zipped {
         while let Some(&first) = rows.get(nulls.len()) {
             if last_read.take_if(|time| std::mem::replace(time, Instant::now()).elapsed() > DISK_READ).is_some() {
                 let runs = rows[nulls.len()..].chunk_by(|a, b| a + 1 == *b);
-                source.expect(runs.filter_map(|run| Some(self.page(run[0])?.fixed_bytes(run[0], run.len()))));
+                file.expect(runs.filter_map(|run| Some(self.page(run[0])?.fixed_bytes(run[0], run.len()))));
             }
             let Some(page @ Page { values: Values::Fixed { bitmap_bytes }, .. }) = self.page(first) else {
                 return Ok(None);
@@ -102,12 +104,12 @@ impl Zipped {
             let (before, out) = (page.mark_bytes + bitmap_bytes, &mut values[nulls.len() * width..][..run * width]);
             let position = page.fixed_bytes(first, run).start;
             if before == 0 {
-                source.read_at(position, out)?;
+                file.read_at(position, out)?;
                 nulls.append_n_non_nulls(run);
                 continue;
             }
             stored.resize(run * (before + width), 0);
-            source.read_at(position, &mut stored)?;
+            file.read_at(position, &mut stored)?;
             for (row, out) in stored.chunks(before + width).zip(out.chunks_mut(width)) {
                 let is_null = page.is_null(row);
                 if !is_null && has_null_item(&row[page.mark_bytes..before], data_type) {
@@ -120,8 +122,8 @@ impl Zipped {
         Ok(Some(fixed_array(data_type, rows.len(), values.into(), nulls.finish())?))
     }
 
-    fn read_varying<T: ByteArrayType>(&self, source: &Source, rows: &[u32]) -> Result<Option<ArrayRef>> {
-        let damaged = |reason: &dyn std::fmt::Display| Error::damaged(&source.path, reason);
+    fn read_varying<T: ByteArrayType>(&self, file: &Local<'_>, rows: &[u32]) -> Result<Option<ArrayRef>> {
+        let damaged = |reason: &dyn std::fmt::Display| Error::damaged(file.path(), reason);
         let (mut values, mut lengths) = (Vec::new(), Vec::with_capacity(rows.len()));
         let mut nulls = NullBufferBuilder::new(rows.len());
         for &row in rows {
@@ -131,14 +133,14 @@ impl Zipped {
                 return Ok(None);
             };
             let entries = &mut [0; 16][..2 * entry_bytes];
-            source.read_at(table + u64::from(row - page.rows.start) * *entry_bytes as u64, entries)?;
+            file.read_at(table + u64::from(row - page.rows.start) * *entry_bytes as u64, entries)?;
             let entry = |bytes: &[u8]| bytes.iter().rev().fold(0, |entry, &byte| entry << 8 | u64::from(byte));
             let (start, end) = (entry(&entries[..*entry_bytes]), entry(&entries[*entry_bytes..]));
             if start >= end || end > page.bytes.end - page.bytes.start {
                 return Err(damaged(&format_args!("row {row} lies outside its page")));
             }
             let mut stored = vec![0; (end - start) as usize];
-            source.read_at(page.bytes.start + start, &mut stored)?;
+            file.read_at(page.bytes.start + start, &mut stored)?;
             let before = values.len();
             nulls.append(!page.is_null(&stored));
             if !page.is_null(&stored) {

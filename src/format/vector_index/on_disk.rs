@@ -67,17 +67,31 @@ impl OnDisk {
         Ok(Some(Self { kept, codes, first_row: rows.start, dimensions, offset: *offset, step: *step }))
     }
 
-    pub fn search(&self, allowed: &RowSet, share: f64, shortlist: &mut Shortlist<'_>) -> Result<Option<Method>> {
+    /// Tells `note` how it searched. Returns false, with the list as it was, if the file has left the disk cache.
+    pub fn search(
+        &self,
+        allowed: &RowSet,
+        share: f64,
+        shortlist: &mut Shortlist<'_>,
+        note: impl FnOnce(Option<Method>),
+    ) -> Result<bool> {
         let (bytes, failure, reads) = (RefCell::new(vec![0; self.dimensions]), Cell::new(None), Cell::new(0));
-        let method = self.kept.outline.search(allowed, share, shortlist, |node, row, codes| {
-            let mut bytes = bytes.borrow_mut();
-            if let Err(error) = self.codes.read(self.first_row + u64::from(node), &mut bytes) {
-                failure.set(Some(error));
-            }
-            reads.set(reads.get() + 1);
-            codes.push_bytes(row, self.offset, self.step, &bytes);
+        let mut list = shortlist.clone();
+        let searched = self.codes.read(|read| {
+            let method = self.kept.outline.search(allowed, share, &mut list, |node, row, codes| {
+                let mut bytes = bytes.borrow_mut();
+                if let Err(error) = read(self.first_row + u64::from(node), &mut bytes) {
+                    failure.set(Some(error));
+                }
+                reads.set(reads.get() + 1);
+                codes.push_bytes(row, self.offset, self.step, &bytes);
+            });
+            failure.take().map_or(Ok(method), Err)
         });
         self.kept.reads.fetch_add(reads.get(), Ordering::Relaxed);
-        failure.take().map_or(Ok(method), Err)
+        let Some(method) = searched? else { return Ok(false) };
+        *shortlist = list;
+        note(method);
+        Ok(true)
     }
 }

@@ -52,8 +52,9 @@ impl StoredVectors {
     pub fn is_swept(&self, rows: usize) -> bool {
         let store = &self.index.store;
         let graphs_fit = rows * bytes_per_node(self.layout.dimensions) <= store.budget().limit() / 2;
-        let is_local = || store.local_path(&self.index.folder).is_some();
-        !self.layout.sketches.is_empty() && (!graphs_fit || (rows > MOST_ROWS_WALKED && is_local()))
+        // The vectors, and as much again for the rest of their files.
+        let is_local = store.fits_on_disk(2 * (rows * self.layout.dimensions * size_of::<f32>()) as u64);
+        !self.layout.sketches.is_empty() && (!graphs_fit || (rows > MOST_ROWS_WALKED && is_local))
     }
 
     /// Offers the nearest of `allowed`, which are in fragments that the index covers, to the shortlist.
@@ -73,8 +74,9 @@ impl StoredVectors {
                 has_allowed |= used.is_some();
                 method = used.filter(|&used| used == Method::Graph).unwrap_or(method);
             };
-            if let Some(on_disk) = OnDisk::open(&self.index, &self.layout, partition).await? {
-                note(on_disk.search(allowed, share, shortlist)?);
+            if let Some(on_disk) = OnDisk::open(&self.index, &self.layout, partition).await?
+                && on_disk.search(allowed, share, shortlist, &mut note)?
+            {
                 give_way(&mut turn).await;
             } else {
                 for rows in self.pieces(partition) {

@@ -15,7 +15,7 @@ use crate::index::RowSet;
 use crate::index::vector::testing::*;
 use crate::index::vector::{Effort, LiveVectors, Method, Query, Shortlist, Sketch};
 use crate::schema::{IndexKind, IndexSpec};
-use crate::store::Store;
+use crate::store::{DiskOptions, Store};
 
 /// The `n`-th vector is row `n % 1000` of fragment `n / 1000`.
 struct Source(ArrayRef);
@@ -231,4 +231,30 @@ async fn a_graph_too_large_for_the_cache_is_walked_on_disk_to_the_same_rows() {
         }
         assert!(methods.contains(&method), "{methods:?}");
     }
+}
+
+#[tokio::test]
+async fn a_walk_that_meets_a_damaged_copy_leaves_no_trace_in_the_answer() {
+    let (folder, column) = (tempfile::tempdir().unwrap(), column(&random_vectors(5, 3000, 70)));
+    let target = target(Metric::Cosine, &column, 1 << 30);
+    let uncopied = reopened(&target, build(&target, &Source(column)).await.unwrap(), 360_000);
+    let options = DiskOptions { folder: Some(folder.path().into()), bytes: None };
+    let store = Store::new(target.store.objects().clone(), Budget::new(360_000));
+    let store = store.with_disk_cache(options).await.unwrap();
+    // What is put is copied.
+    let path = target.folder.clone().join(layout::VECTOR_FILE);
+    store.put(&path, store.get(&path).await.unwrap().unwrap()).await.unwrap();
+    let copied = Arc::new(StoredIndex { store, folder: target.folder.clone(), metadata: uncopied.metadata.clone() });
+    let (allowed, query): (RowSet, _) = ((0..3000).map(address).collect(), &random_vectors(6, 1, 70)[0]);
+    assert_eq!(search(&copied, &allowed, query).await.unwrap().1, Method::Graph);
+
+    let mut copy = folder.path().to_owned();
+    while copy.is_dir() {
+        copy = copy.read_dir().unwrap().next().unwrap().unwrap().path();
+    }
+    let mut bytes = std::fs::read(&copy).unwrap();
+    bytes[100_000..150_000].fill(0);
+    std::fs::write(&copy, bytes).unwrap();
+    let found = search(&copied, &allowed, query).await.unwrap();
+    assert_eq!(found, search(&uncopied, &allowed, query).await.unwrap());
 }

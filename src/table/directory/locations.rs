@@ -95,7 +95,8 @@ impl Directory {
         let scheme = |location: &str| location.split_once("://").map(|(scheme, _)| scheme.to_owned());
         let inherits = options.is_empty() && scheme(parent) == scheme(self.store.location());
         let options = if inherits { self.elsewhere.storage.clone() } else { options.into_iter().collect() };
-        Ok((Store::connect(parent, &options, self.store.budget().clone()).await?, root))
+        let store = Store::connect(parent, &options, self.store.budget().clone()).await?;
+        Ok((store.with_disk_cache_of(&self.store), root))
     }
 
     /// The name whose entry has this location. A claim outlives its entry if a crash comes between the two.
