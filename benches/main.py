@@ -7,6 +7,8 @@ import tempfile
 import traceback
 from pathlib import Path
 
+import suite_cache
+import suite_capacity
 import suite_cli
 import suite_cluster
 import suite_columns
@@ -25,6 +27,8 @@ from workloads import STREAM_WRITES
 SUITES = {
     "stream": suite_stream.PARTS,
     "scale": suite_scale.PARTS,
+    "cache": suite_cache.PARTS,
+    "capacity": suite_capacity.PARTS,
     "queries": suite_queries.PARTS,
     "cli": suite_cli.PARTS,
     "cluster": suite_cluster.PARTS,
@@ -39,6 +43,7 @@ SUITES = {
 PARTS = {f"{suite}.{part.__name__}": part for suite, parts in SUITES.items() for part in parts}
 NEEDS = {"scale.s3": "minio", "queries.vectors": "fashion", "spark.streaming": "java"}
 NEEDS |= dict.fromkeys(["cluster.failover", "cluster.small_batches"], "minio")
+NEEDS |= {name: "minio" for name in PARTS if name.startswith(("cache.", "capacity."))}
 MIN_ROWS = 2000
 
 

@@ -1,5 +1,6 @@
 """Pennon as the benchmarks drive it: the real binary on default settings, from the Python client."""
 
+import os
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -15,9 +16,9 @@ INDEXES = {"text": pennon.Text(), "rank": pennon.BTree(), "topic": pennon.BTree(
 
 
 @contextmanager
-def running(setup: Setup, *arguments: str, store: Store | None = None) -> Iterator[Node]:
+def running(setup: Setup, *arguments: str, store: Store | None = None, env: dict | None = None) -> Iterator[Node]:
     """A node on `store`, or else on a new folder."""
-    node = Node(store or Store(str(setup.new_folder())), arguments, {}, setup.new_folder() / "log")
+    node = Node(store or Store(str(setup.new_folder())), arguments, env or {}, setup.new_folder() / "log")
     try:
         yield node
         node.stop()
@@ -42,17 +43,18 @@ def wait_until_linked(table: pennon.Table) -> None:
         time.sleep(0.02)
 
 
+def cpu_seconds(node: Node) -> float:
+    ticks = Path(f"/proc/{node.process.pid}/stat").read_text().split()[13:15]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+
 def wait_until_idle(node: Node) -> None:
     """Until linking, flushing and merging have nothing to do for a second."""
-
-    def cpu_ticks() -> int:
-        return sum(map(int, Path(f"/proc/{node.process.pid}/stat").read_text().split()[13:15]))
-
     busy = True
     while busy:
-        before = cpu_ticks()
+        before = cpu_seconds(node)
         time.sleep(1)
-        busy = cpu_ticks() - before > 3
+        busy = cpu_seconds(node) - before > 0.035
 
 
 def process_figure(node: Node, file: str, name: str) -> int:
