@@ -5,13 +5,13 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::Int64Type;
 use futures::future::try_join_all;
-use pennon_client::proto::{ChangesRequest, CreateTableRequest, ScanRequest, StreamSettings};
+use pennon_client::proto::{ChangesRequest, CountRequest, CreateTableRequest, ScanRequest, StreamSettings};
 use pennon_client::{Client, Code, Options, Write, encode_schema};
 use tempfile::TempDir;
-use tokio::io::{AsyncBufReadExt, BufReader, copy};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::process::{Child, Command};
 use tokio::sync::watch;
@@ -33,15 +33,18 @@ struct Setup {
     _folder: TempDir,
 }
 
+async fn start(folder: &TempDir) -> (Child, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_pennon"));
+    command.args(["serve", "--listen", "127.0.0.1:0", "--store"]).arg(folder.path()).env_clear();
+    let mut node = command.stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
+    let ready = BufReader::new(node.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
+    (node, ready.split(' ').nth(2).unwrap().to_owned())
+}
+
 impl Setup {
     async fn new(key: &[&str], retry_for: Duration) -> Self {
         let folder = TempDir::new().unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_pennon"));
-        command.args(["serve", "--listen", "127.0.0.1:0", "--store"]).arg(folder.path()).env_clear();
-        let mut node = command.stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
-        let ready = BufReader::new(node.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
-        let address = ready.split(' ').nth(2).unwrap().to_owned();
-
+        let (node, address) = start(&folder).await;
         let options = Options { retry_for, ..Options::default() };
         let direct = Client::connect_with(&address, options.clone()).await.unwrap();
         let (proxy, link) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), watch::Sender::new(Link::Whole));
@@ -182,4 +185,47 @@ async fn a_named_producer_that_starts_again_repeats_nothing() {
     }
     assert_eq!(setup.direct.last_applied("t", "importer").await.unwrap(), Some(40));
     assert_eq!(setup.ids().await, ids(&rows(0..5)));
+}
+
+/// The line of a node's metrics that counts the streams that it has taken.
+async fn streams_at(address: &str) -> Option<String> {
+    let (mut socket, mut reply) = (TcpStream::connect(address).await.unwrap(), String::new());
+    socket.write_all(b"GET /metrics HTTP/1.0\r\nhost: localhost\r\n\r\n").await.unwrap();
+    socket.read_to_string(&mut reply).await.unwrap();
+    reply.lines().find(|line| line.contains("call_seconds_count") && line.contains("WriteStream")).map(str::to_owned)
+}
+
+#[tokio::test]
+async fn batches_are_split_among_their_owners_unless_one_might_refuse_its_share() {
+    let folder = TempDir::new().unwrap();
+    let ((mut first, address), (_second, other)) = (start(&folder).await, start(&folder).await);
+    let client = Client::connect_with(&address, Options::default()).await.unwrap();
+    let named = |prefix: &str, last: Option<String>| {
+        let names = StringArray::from_iter((0..30).map(|row| Some(format!("{prefix}{row}"))).chain([last]));
+        RecordBatch::try_from_iter([("id", Arc::new(names) as ArrayRef)]).unwrap()
+    };
+    let good = named("good", Some("last".into()));
+    let (schema, key) = (encode_schema(good.schema_ref()).unwrap(), vec!["id".into()]);
+    let table = CreateTableRequest { table: "t".into(), schema, key, shards: Some(4), ..Default::default() };
+    client.stub().create_table(table).await.unwrap();
+
+    let write_reaches_both = async || {
+        let before = (streams_at(&address).await, streams_at(&other).await);
+        assert_eq!(client.write("t", Write::upsert(good.clone())).await.unwrap().rows, 31);
+        before.0 != streams_at(&address).await && before.1 != streams_at(&other).await
+    };
+    tokio::time::timeout(PATIENT, async { while !write_reaches_both().await {} }).await.unwrap();
+
+    for last in [None, Some("x".repeat(5000))] {
+        let refusal = client.write("t", Write::upsert(named("bad", last))).await.unwrap_err();
+        assert!(refusal.to_string().contains("row 30"), "{refusal}");
+    }
+    let mut producer = client.producer("t", "job");
+    producer.send(7, Write::delete(good.slice(0, 1))).await.unwrap();
+    assert_eq!(producer.wait().await.unwrap().applied, 1);
+
+    // It has learned of the other node.
+    first.kill().await.unwrap();
+    assert_eq!(client.count(CountRequest { table: "t".into(), ..Default::default() }).await.unwrap().rows, 30);
+    assert_eq!(client.last_applied("t", "job").await.unwrap(), Some(7));
 }

@@ -6,8 +6,9 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import suppress
 
+import pyarrow.compute as pc
 import pytest
 
 import documents
@@ -132,38 +133,35 @@ def test_idle_peers_do_not_keep_the_node_from_stopping(start_node):
     documents.assert_holds(docs, dict.fromkeys(range(10), 0))
 
 
-@pytest.mark.parametrize("stalled", [False, True], ids=["running", "stalled"])
-def test_a_second_node_fences_the_first_which_serves_nothing_stale(start_node, store, stalled):
+def test_a_node_that_wakes_after_another_took_over_answers_for_the_tables_as_they_now_are(start_node, store):
     first = start_node(store=store)
-    old = documents.create(first.db, shards=2)
+    old, dropped = documents.create(first.db, shards=2), documents.create(first.db, name="dropped")
     old.upsert(rows(range(20)))
+    dropped.upsert([row(1)])
+    expected = {key: int(key < 10) for key in range(20)}
 
-    with first.paused() if stalled else nullcontext():
-        second = start_node(store=store)
-        new = second.db.open_table("docs")
-        new.upsert(rows(range(10), 1))
-
-    reads = [lambda: old.get([0]), old.scan, old.count, lambda: old.search(text="fox")]
-    for call in [*reads, lambda: old.upsert(rows(range(100), 2)), lambda: old.delete(range(20))]:
-        with pytest.raises(pennon.Fenced):
-            call()
+    with ThreadPoolExecutor(6) as pool:
+        with first.paused():
+            second = start_node(store=store)
+            new = second.db.open_table("docs")
+            new.upsert(rows(range(10), 1))
+            second.db.drop_table("dropped")
+            anew = documents.create(second.db, name="dropped")
+            anew.upsert([row(2)])
+            # These wait in its socket, so they come before it can have heard any news.
+            reads = [lambda: old.get(range(20)), old.scan, lambda: old.search(text="fox", limit=30)]
+            answers = [pool.submit(read) for read in reads]
+            writes = [pool.submit(table.upsert, [row(30)]) for table in [old, dropped]]
+        for answer in answers:
+            with suppress(pennon.Unavailable):
+                assert documents.versions(answer.result().filter(pc.field("id") < 30)) == expected
+        for table, write in zip([new, anew], writes, strict=True):
+            with suppress(pennon.Unavailable):
+                write.result()
+                assert table.get([30]).to_pylist() == [row(30)]
 
     first.kill()
     second.restart()
-    documents.assert_holds(new, {key: int(key < 10) for key in range(20)})
-
-
-def test_a_writer_from_before_a_drop_cannot_write_to_the_new_table(start_node, store):
-    first = start_node(store=store)
-    old = documents.create(first.db)
-    old.upsert([row(1)])
-    with first.paused():
-        second = start_node(store=store)
-        second.db.drop_table("docs")
-        new = documents.create(second.db)
-        new.upsert([row(2)])
-    with pytest.raises(pennon.Fenced):
-        old.upsert([row(3)])
-    first.kill()
-    second.restart()
-    documents.assert_holds(new, {2: 0})
+    for table, held in [(new, expected), (anew, {2: 0})]:
+        table.delete([30])
+        documents.assert_holds(table, held)

@@ -1,4 +1,4 @@
-"""A table's life cycle, while another call or another node works on the same name."""
+"""A table's life cycle, while another call or another program works on the same name."""
 
 import http.client
 import itertools
@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import lance
 import pyarrow as pa
 import pytest
 
@@ -57,15 +58,12 @@ def test_a_slow_create_leaves_alone_the_table_that_has_overwritten_its_own(start
     assert node.db.open_table("t").scan()["id"].to_pylist() == [100]
 
 
-def test_a_refused_deregistration_does_not_take_a_table_back(start_node):
-    old = start_node()
-    stale = old.db.create_table("t", rows=[{"id": 1}], key="id")
-    table = start_node().db.open_table("t")
-    table.upsert([{"id": 2}])
-
-    with pytest.raises(pennon.Fenced):
-        old.db.deregister_table("t")
-    with pytest.raises(pennon.Fenced):
-        stale.count()
-    table.upsert([{"id": 3}])
-    assert table.count() == 3
+def test_a_refused_deregistration_does_not_take_a_table_back(db, folder):
+    stale = db.create_table("t", rows=[{"id": 1}], key="id")
+    dataset = lance.dataset(folder / "t.lance")
+    with dataset.mem_wal_writer(stale.status()["shards"][0]["id"], durable_write=True) as stock:
+        with pytest.raises(pennon.Fenced):
+            db.deregister_table("t")
+        with pytest.raises(pennon.Fenced):
+            stale.count()
+        stock.put(pa.table({"id": [2]}, dataset.schema))

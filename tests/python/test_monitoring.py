@@ -4,6 +4,7 @@ import json
 import os
 import sys
 
+import lance
 import pytest
 
 import documents
@@ -68,7 +69,8 @@ def test_metrics_count_what_happened(start_node, minio):
     assert after["store_received_bytes_total",] > 0
     assert sys.platform != "linux" or after["memory_bytes", "resident"] > 1 << 20
 
-    start_node(store=store).db.open_table("docs").upsert(documents.rows([1]))
+    dataset = lance.dataset(store.table("docs"), storage_options=store.storage_options)
+    dataset.mem_wal_writer(docs.status()["shards"][0]["id"]).close()
     with pytest.raises(pennon.Fenced):
         docs.upsert(documents.rows([1]))
     assert metrics(node)["fenced", "docs"] == metrics(node)["fencings_total",] == 1

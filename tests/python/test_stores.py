@@ -13,6 +13,7 @@ import pytest
 
 import documents
 import pennon
+from cluster import Cluster
 from documents import rows
 from harness import Store
 from stores import Azurite, StandIn
@@ -86,13 +87,12 @@ def test_a_containers_shared_access_signature_serves_every_stage(start_node, azu
     test_a_table_goes_through_every_stage_and_stock_lance_reads_it(start_node, azurite.new_store(with_sas=True))
 
 
-def test_a_second_node_fences_the_first(start_node, store):
-    old = documents.create(start_node(store=store).db)
-    old.upsert(rows([1]))
-    new = start_node(store=store).db.open_table("docs")
-    with pytest.raises(pennon.Error, match="newer owner"):
-        old.upsert(rows([2]))
-    assert documents.versions(new.scan()) == {1: 0}
+def test_a_second_node_shares_a_table_and_outlives_the_first(start_node, store):
+    cluster = Cluster(lambda: start_node(store=store), size=2)
+    first, second = cluster.nodes
+    cluster.spread(documents.create(first.db, shards=2)).upsert(rows(range(10)))
+    first.kill()
+    assert documents.versions(second.db.open_table("docs").scan()) == dict.fromkeys(range(10), 0)
 
 
 def test_a_file_of_several_parts_is_read_back_in_ranges(start_node, store):
