@@ -82,7 +82,7 @@ impl Cluster for Membership {
         }
         // One that cannot be opened whole is closed, and can still be dropped or repaired.
         if let Err(error) = self.catalog.align(table).await {
-            tracing::warn!("table '{table}' cannot be opened at this node: {error}");
+            tracing::warn!(%table, %error, "a table cannot be opened at this node");
         }
         Ok(Some(Arc::new(pin)))
     }
@@ -160,7 +160,7 @@ impl Membership {
         let (this, table) = (self.clone(), table.to_owned());
         tokio::spawn(async move {
             if let Err(error) = this.catalog.align(&table).await {
-                tracing::warn!("table '{table}' could not take its shards: {error}");
+                tracing::warn!(%table, %error, "a table could not take its shards");
             }
         });
     }
@@ -191,7 +191,7 @@ impl Membership {
         let mut unowned = loop {
             match self.rebalance().await.and(self.catalog.candidates().await) {
                 Ok(names) => break names,
-                Err(error) => tracing::warn!("cannot look for tables yet: {error}"),
+                Err(error) => tracing::warn!(%error, "cannot look for tables yet"),
             }
             sleep(4 * TICK).await;
         };

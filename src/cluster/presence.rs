@@ -111,7 +111,7 @@ impl Membership {
                 _ => false,
             };
             if has_ended || is_steady && silence >= if answer.is_ok() { LONG_SILENCE } else { SILENCE } {
-                tracing::warn!("the node at {} is gone, and its shards move", member.address);
+                tracing::warn!(node = %member.address, "a node is gone, and its shards move");
                 dead.push(member.id);
             }
         }

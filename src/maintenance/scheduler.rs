@@ -336,7 +336,7 @@ impl Maintainer {
                 Err(error) => error,
             };
             let table = self.base.shards.base().dataset().root().to_string();
-            tracing::warn!("maintenance of {table} failed, and is tried again in {pause:?}: {error}");
+            tracing::warn!(%table, %error, ?pause, "maintenance failed, and is tried again");
             self.errors.lock().insert(duty, error);
             sleep(pause).await;
             pause = longest.min(2 * pause);

@@ -147,7 +147,7 @@ impl Catalog {
             Ok(_) | Err(Error::Moved(_)) => None,
             Err(Error::NotFound(_)) => Some(name),
             Err(error) => {
-                tracing::error!("cannot open table '{name}': {error}");
+                tracing::error!(table = %name, %error, "cannot open a table");
                 heal::retry_opening(self, &name, &error);
                 None
             }

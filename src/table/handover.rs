@@ -133,7 +133,7 @@ impl Catalog {
                 changing.pause(&catalog, None, &Progress::default()).await?.reopen(async { Ok(()) }).await
             };
             let outcome = reopen.await;
-            outcome.inspect_err(|error| tracing::warn!("table '{name}' cannot follow its new schema yet: {error}"))
+            outcome.inspect_err(|error| tracing::warn!(table = %name, %error, "cannot follow a new schema yet"))
         });
         match timeout(FOLLOW_WAIT, handover).await {
             Ok(Ok(Ok(next))) => next,

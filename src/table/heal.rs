@@ -45,10 +45,10 @@ async fn keep_opening(catalog: Weak<Catalog>, name: String) {
     let mut pause = PAUSE.0;
     while let Some(catalog) = catalog.upgrade() {
         match catalog.table(&name).await {
-            Ok(_) => return tracing::info!("table '{name}' is open again"),
+            Ok(_) => return tracing::info!(table = %name, "a table is open again"),
             Err(Error::Moved(_)) => return,
-            Err(error @ Error::Unavailable(_)) => tracing::warn!("cannot open table '{name}' yet: {error}"),
-            Err(error) => return tracing::error!("cannot open table '{name}': {error}"),
+            Err(error @ Error::Unavailable(_)) => tracing::warn!(table = %name, %error, "cannot open a table yet"),
+            Err(error) => return tracing::error!(table = %name, %error, "cannot open a table"),
         }
         drop(catalog);
         sleep(pause).await;
@@ -60,7 +60,7 @@ impl Catalog {
     /// Closes a table and forgets it, so that the next call for it opens it.
     async fn give_up(self: &Arc<Self>, table: Arc<Table>) -> Result<()> {
         table.shards.check_for_successors().await?;
-        tracing::warn!("table '{}' has broken down, and is opened afresh", table.name);
+        tracing::warn!(table = %table.name, "a table has broken down, and is opened afresh");
         self.in_turn(&table.name.clone(), |catalog, name| async move {
             if catalog.open.read().get(&name).is_some_and(|open| Arc::ptr_eq(open, &table)) {
                 catalog.open.write().remove(&name);

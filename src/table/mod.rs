@@ -193,7 +193,7 @@ impl Table {
         let shards = self.shards.buckets().iter().zip(self.shards.shards()).filter(|(bucket, _)| chosen(**bucket));
         for closed in join_all(Vec::from_iter(shards.map(|(_, shard)| shard.close()))).await {
             if let Err(error) = closed {
-                tracing::warn!("a shard of table '{}' was not released: {error}", self.name);
+                tracing::warn!(table = %self.name, %error, "a shard was not released");
             }
         }
     }

@@ -84,7 +84,7 @@ impl Repair<'_> {
     }
 
     fn lost(&self, what: String) {
-        tracing::warn!("repairing {}: lost {what}", self.root);
+        tracing::warn!(folder = %self.root, "a repair has lost {what}");
         self.survey.progress.add(|report| report.losses.push(what));
     }
 

@@ -5,7 +5,9 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
+use foldhash::HashMap;
 use futures::{StreamExt, stream};
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt};
@@ -26,6 +28,7 @@ const RENT_FACTOR: u64 = 2;
 /// A fetch drops only copies that have been idle for so long. The files of a table that does not fit would otherwise
 /// keep displacing each other.
 const IDLE_MS: i64 = 60_000;
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(30);
 const PARALLEL_REQUESTS: usize = 4;
 /// A fetch's request is for one in so many of the budget's bytes, within limits.
 const PIECE_SHARE: usize = 128;
@@ -191,27 +194,46 @@ impl Copies {
         self.disk.blocking(remove).await;
     }
 
-    /// Drops the copies of what others have deleted or replaced, now and then every so often.
+    /// Drops the copies of what others have deleted or replaced. Asks about all of them now and at each sweep.
+    /// In between, the largest copy from each table stands for the rest, so that a drop is soon noticed.
     pub(in crate::store) async fn keep_sweeping(self) {
-        loop {
-            self.sweep().await;
-            tokio::time::sleep(SWEEP_INTERVAL).await;
+        for round in 0.. {
+            let is_sweep = round % (SWEEP_INTERVAL.as_secs() / SAMPLE_INTERVAL.as_secs()) == 0;
+            for mut copies in self.by_table().into_values() {
+                copies.sort_by_key(|(_, kept)| kept.bytes);
+                let Some(largest) = copies.pop() else { continue };
+                if self.remove_if_stale(largest).await || is_sweep {
+                    let checks = stream::iter(copies).map(|copy| self.remove_if_stale(copy));
+                    checks.buffer_unordered(PARALLEL_REQUESTS).count().await;
+                }
+            }
+            tokio::time::sleep(SAMPLE_INTERVAL).await;
         }
     }
 
-    async fn sweep(&self) {
-        let path_of = |kept: &Kept| Path::parse(kept.name.strip_prefix(&*self.prefix)?).ok();
-        let check = |kept: Arc<Kept>| async move {
-            let Some(path) = path_of(&kept) else { return };
-            let is_stale = match self.bucket.head(&path).await {
-                Ok(stored) => self.version_of(&path, &stored).as_ref() != Some(&kept.version),
-                Err(error) => matches!(error, object_store::Error::NotFound { .. }),
-            };
-            if is_stale {
-                self.remove(kept).await;
+    /// A table's folder ends in `.lance`, or else is directly in its store.
+    fn by_table(&self) -> HashMap<String, Vec<(Path, Arc<Kept>)>> {
+        let mut tables = HashMap::<_, Vec<_>>::default();
+        for kept in self.disk.all() {
+            if let Some(name) = kept.name.strip_prefix(&*self.prefix)
+                && let Some((table, _)) = name.split_once(".lance/").or_else(|| name.split_once('/'))
+                && let Ok(path) = Path::parse(name)
+            {
+                tables.entry(table.to_owned()).or_default().push((path, kept.clone()));
             }
+        }
+        tables
+    }
+
+    async fn remove_if_stale(&self, (path, kept): (Path, Arc<Kept>)) -> bool {
+        let is_stale = match self.bucket.head(&path).await {
+            Ok(stored) => self.version_of(&path, &stored).as_ref() != Some(&kept.version),
+            Err(error) => matches!(error, object_store::Error::NotFound { .. }),
         };
-        stream::iter(self.disk.all()).for_each_concurrent(PARALLEL_REQUESTS, check).await;
+        if is_stale {
+            self.remove(kept).await;
+        }
+        is_stale
     }
 }
 

@@ -63,7 +63,7 @@ impl Catalog {
         let _moving = old.seat.moving.write().await;
         old.maintainer.retire();
         old.maintainer.stop().await;
-        tracing::info!("table '{}' goes from shards {:?} to {buckets:?} at this node", old.name, old.shards.buckets());
+        tracing::info!(table = %old.name, from = ?old.shards.buckets(), to = ?buckets, "this node's shards change");
         let open = async {
             let prepared = old.shards.base().dataset().version();
             let shards = old.shards.with_buckets(buckets.clone(), &old.runtimes).await?;
