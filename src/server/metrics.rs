@@ -22,7 +22,7 @@ use crate::error::{Error, Result};
 use crate::shard::{FENCINGS, ShardStatus};
 use crate::table::TableStatus;
 
-const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// Values are not escaped, and need not be: they are our own names, and those of tables.
 type Label = [(&'static str, String); 1];
@@ -110,7 +110,13 @@ async fn text(caller: &Caller) -> Result<String> {
 
     let mut text = String::new();
     encode(&mut text, &registry).map_err(Error::internal)?;
-    Ok(text)
+    Ok(classic(&text))
+}
+
+/// From OpenMetrics to the text that `promtool` and every scraper read, whose comments give a counter's full name.
+fn classic(text: &str) -> String {
+    let counters = text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"));
+    counters.fold(text.to_owned(), |text, name| text.replace(&format!(" {name} "), &format!(" {name}_total ")))
 }
 
 fn sum(table: &TableStatus, of: fn(&ShardStatus) -> u64) -> f64 {

@@ -14,7 +14,7 @@ import grpc
 import h2.connection
 import h2.events
 import pyarrow as pa
-from prometheus_client.openmetrics.parser import text_string_to_metric_families
+from prometheus_client.parser import text_string_to_metric_families
 
 SECONDS = 60
 
