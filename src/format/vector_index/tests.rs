@@ -244,14 +244,15 @@ async fn a_walk_that_meets_a_damaged_copy_leaves_no_trace_in_the_answer() {
     // What is put is copied.
     let path = target.folder.clone().join(layout::VECTOR_FILE);
     store.put(&path, store.get(&path).await.unwrap().unwrap()).await.unwrap();
-    let copied = Arc::new(StoredIndex { store, folder: target.folder.clone(), metadata: uncopied.metadata.clone() });
-    let (allowed, query): (RowSet, _) = ((0..3000).map(address).collect(), &random_vectors(6, 1, 70)[0]);
-    assert_eq!(search(&copied, &allowed, query).await.unwrap().1, Method::Graph);
-
+    // It is the only file there until a search has others fetched.
     let mut copy = folder.path().to_owned();
     while copy.is_dir() {
         copy = copy.read_dir().unwrap().next().unwrap().unwrap().path();
     }
+    let copied = Arc::new(StoredIndex { store, folder: target.folder.clone(), metadata: uncopied.metadata.clone() });
+    let (allowed, query): (RowSet, _) = ((0..3000).map(address).collect(), &random_vectors(6, 1, 70)[0]);
+    assert_eq!(search(&copied, &allowed, query).await.unwrap().1, Method::Graph);
+
     let mut bytes = std::fs::read(&copy).unwrap();
     bytes[100_000..150_000].fill(0);
     std::fs::write(&copy, bytes).unwrap();
