@@ -51,6 +51,7 @@ impl Status {
         if self.table.is_some() {
             let names = [
                 "shard",
+                "node",
                 "epoch",
                 "WAL position",
                 "memtable rows",
@@ -86,9 +87,10 @@ fn table_row(table: &TableStatus) -> [String; 10] {
     ]
 }
 
-fn shard_row(shard: &ShardStatus) -> [String; 8] {
+fn shard_row(shard: &ShardStatus) -> [String; 9] {
     [
         shard.id.clone(),
+        printable(&shard.node).into_owned(),
         shard.epoch.to_string(),
         shard.wal_position.to_string(),
         grouped(shard.memtable_rows),

@@ -156,7 +156,8 @@ impl Membership {
         self.known.load().map.member(self.me.id).is_some()
     }
 
-    fn check_member(&self) -> Result<()> {
+    /// Fails with the reason why this node has not joined.
+    pub fn check_member(&self) -> Result<()> {
         let obstacle = || self.obstacle.lock().as_ref().map_or_else(|| "joining".into(), Error::to_string);
         if self.is_member() { Ok(()) } else { Err(Error::Moved(obstacle())) }
     }

@@ -17,7 +17,7 @@ use super::calls::{PING_TIME, Peer, Topic};
 use super::records::{Survey, heartbeat_path};
 use crate::error::{Error, Result};
 
-/// A node that is alone beats half as often, since only a newcomer listens.
+/// Google Cloud Storage takes one write a second to a name. A node that is alone beats half as often, since only a newcomer listens.
 const BEAT_EVERY: Duration = Duration::from_secs(1);
 /// A node is dead once it neither answers nor has beaten for this long, ...
 const SILENCE: Duration = Duration::from_secs(4);
@@ -81,9 +81,6 @@ impl Membership {
             || has_faltered
             || answers.iter().any(|answer| answer.as_ref().ok().is_none_or(|&theirs| theirs > version))
         {
-            if answers.iter().any(Result::is_err) {
-                self.beat().await?;
-            }
             let start = Instant::now();
             let dead = self.dead(&peers, &answers, &self.refresh().await?).await;
             *listed = start;
@@ -122,9 +119,12 @@ impl Membership {
         let refusal = |reason| Error::Unavailable(format!("this node has not joined the store's cluster: {reason}"));
         // Whatever it had before it was taken for dead has other owners now.
         self.align_all().await;
-        self.beat().await.map_err(|error| refusal(error.to_string()))?;
         while !self.is_member() {
             let survey = self.refresh().await?;
+            if !survey.has(self.me.id) {
+                self.beat().await.map_err(|error| refusal(error.to_string()))?;
+                continue;
+            }
             let peers = self.peers();
             let mut gone = self.dead(&peers, &ping(&peers).await, &survey).await;
             for peer in peers.iter().filter(|peer| !gone.contains(&peer.member.id)).collect::<Vec<_>>() {

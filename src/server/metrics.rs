@@ -96,6 +96,7 @@ async fn text(caller: &Caller) -> Result<String> {
         gauge(name, help, tables.iter().map(|(label, status)| (label.clone(), of(status))).collect());
     };
     of_tables("rows", "Live rows", |table| table.rows as f64);
+    of_tables("shards_owned", "The table's shards that this node holds", |table| table.shards.len() as f64);
     of_tables("unflushed_bytes", "The size of the memtables", |table| sum(table, |shard| shard.memtable_bytes));
     of_tables("unmerged_generations", "Generations that wait to be merged", |table| {
         sum(table, |shard| shard.generations)
@@ -107,6 +108,12 @@ async fn text(caller: &Caller) -> Result<String> {
     of_tables("fenced", "1 if another node has taken the table over", |table| {
         matches!(table.error, Some(Error::Fenced { .. })).into()
     });
+
+    if let Some(cluster) = &caller.cluster {
+        let nodes = Gauge::<i64>::default();
+        nodes.set(cluster.members().len() as i64);
+        registry.register("cluster_nodes", "The members of the store's cluster", nodes);
+    }
 
     let mut text = String::new();
     encode(&mut text, &registry).map_err(Error::internal)?;

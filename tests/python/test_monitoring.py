@@ -99,6 +99,7 @@ def test_a_node_is_ready_once_it_has_replayed(node, folder, tmp_path):
     os.mkfifo(pipe)
     entry.hardlink_to(pipe)
     node.launch()
+    wire.eventually(lambda: wire.request(node, "/readyz").body != b"joining\n")
     reply = wire.request(node, "/readyz")
     assert (reply.status, reply.body, wire.request(node, "/healthz").status) == (503, b"replaying\n", 200)
     assert ("rows", "docs") not in metrics(node)

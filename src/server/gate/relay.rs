@@ -126,7 +126,10 @@ impl Relay {
     pub(super) async fn answer(&self, routes: &Arc<Routes>, request: Request<Body>, shape: Shape) -> Response {
         let (this, routes) = (self.clone(), routes.clone());
         match shape {
-            Shape::Grpc(rpc) if !rpc.is_routed => routes.answer(request, shape).await,
+            _ if Routes::is_public(request.uri().path()) => routes.answer(request, shape).await,
+            Shape::Grpc(rpc) if rpc.name == "Peer" => routes.answer(request, shape).await,
+            Shape::Http if request.uri().path() == "/metrics" => routes.answer(request, shape).await,
+            Shape::Grpc(rpc) if !rpc.is_routed => self.keep(&routes, request, shape).await,
             // Its client may wait for the reply's headers before it sends the message that names the table.
             Shape::Grpc(rpc) if rpc.takes_stream => {
                 let frames = stream::once(async move { frames(this.route(&routes, request, shape).await) }).flatten();
@@ -136,10 +139,24 @@ impl Relay {
         }
     }
 
+    /// Answers a request that names no table, once this node has joined.
+    async fn keep(&self, routes: &Routes, request: Request<Body>, shape: Shape) -> Response {
+        let joined = async {
+            while let (changed, Err(_)) = (self.cluster.changed(), self.cluster.check_member()) {
+                changed.await;
+            }
+        };
+        self.stopping.run_until_cancelled(timeout(PATIENCE, joined)).await;
+        match self.cluster.check_member() {
+            Ok(()) => routes.answer(request, shape).await,
+            Err(error) => refusal(shape, error.into()),
+        }
+    }
+
     async fn route(&self, routes: &Routes, request: Request<Body>, shape: Shape) -> Response {
         let mut routable = match Routable::of(request, shape).await {
             Ok(Ok(routable)) => routable,
-            Ok(Err(request)) => return routes.answer(request, shape).await,
+            Ok(Err(request)) => return self.keep(routes, request, shape).await,
             Err(error) => return refusal(shape, Status::from_error(error.into())),
         };
         let (is_relayed, is_once) = (routable.head.headers.contains_key(RELAYED), routable.unread.is_some());

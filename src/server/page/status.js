@@ -66,7 +66,7 @@ function tableRows(table) {
 function shardRow(shard) {
   const before = [shard.epoch, shard.wal_position, shard.memtable_rows].map(count);
   const after = [shard.unlinked_rows, shard.generations, shard.generation_rows].map(count);
-  return row([shard.id, ...before, bytes(shard.memtable_bytes), ...after]);
+  return row([shard.id, shard.node, ...before, bytes(shard.memtable_bytes), ...after]);
 }
 
 // Rows that have not changed stay, and with them the selection.

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Exchange, Others, Owners, Remote, moved};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::maintenance::{Needs, Partners, Progress, Report, Unmerged, Urge};
 use crate::table::{Catalog, Running, Table, TableStatus};
 
@@ -31,7 +31,13 @@ type DiskUse = BTreeMap<String, u64>;
 
 impl Remote {
     async fn work<T: DeserializeOwned>(self, work: Work) -> Result<T> {
-        self.open(Call::Work(work))?.receive().await
+        self.open(Call::Work(work))?.receive().await.map_err(|error| match error {
+            // A job here that took this for its own would end for good.
+            Error::Fenced { .. } | Error::Unavailable(_) => {
+                Error::Unavailable(format!("the node at {}: {error}", self.node.address()))
+            }
+            error => error,
+        })
     }
 }
 
