@@ -28,7 +28,7 @@ KEYS = f"""
 METHODS = pb.DESCRIPTOR.services_by_name["Pennon"].methods_by_name
 # Every other call needs the admin right, so a new one must be added here before a lesser key can make it.
 READS = {"OpenTable", "Get", "Scan", "Count", "Search", "Status", "Changes", "Cursors", "LastApplied"}
-READS |= {"DescribeTable", "DescribeNamespace", "ListVersions", "ListTags", "ReadBlob"}
+READS |= {"DescribeTable", "DescribeNamespace", "ListVersions", "ListTags", "ReadBlob", "Routing"}
 WRITES = {"Write", "WriteStream", "Backfill", "UploadBlob", "Flush", "Compact"}
 LISTINGS = {"ListTables"}
 
@@ -53,10 +53,13 @@ def answer(opened, method, key, table="docs"):
 
 def test_every_call_needs_a_key_with_its_right_on_its_table(node):
     with wire.channel(node) as opened:
-        for method in METHODS:
+        assert answer(opened, "Identify", None) is StatusCode.OK
+        for key in [READER, OWNER]:
+            assert answer(opened, "Peer", key) is StatusCode.PERMISSION_DENIED
+        for method in [method for method in METHODS if method != "Identify"]:
             for key in [None, "short", ADMIN + "x", ADMIN[:-1], ADMIN.upper()]:
                 assert answer(opened, method, key) is StatusCode.UNAUTHENTICATED, method
-            if method in LISTINGS:
+            if method in LISTINGS | {"Peer"}:
                 continue
             *lacking, least = [TEAM, READER, WRITER, OWNER][: 2 if method in READS else 3 if method in WRITES else 4]
             for key in lacking:
