@@ -16,6 +16,7 @@ import suite_limits
 import suite_pipelines
 import suite_python
 import suite_queries
+import suite_replica
 import suite_rest
 import suite_scale
 import suite_soak
@@ -36,13 +37,14 @@ SUITES = {
     "pipelines": suite_pipelines.PARTS,
     "columns": suite_columns.PARTS,
     "python": suite_python.PARTS,
+    "replica": suite_replica.PARTS,
     "rest": suite_rest.PARTS,
     "soak": suite_soak.PARTS,
     "spark": suite_spark.PARTS,
 }
 PARTS = {f"{suite}.{part.__name__}": part for suite, parts in SUITES.items() for part in parts}
 NEEDS = {"scale.s3": "minio", "queries.vectors": "fashion", "spark.streaming": "java"}
-NEEDS |= dict.fromkeys(["cluster.failover", "cluster.small_batches"], "minio")
+NEEDS |= dict.fromkeys(["cluster.failover", "cluster.small_batches", "replica.s3"], "minio")
 NEEDS |= {name: "minio" for name in PARTS if name.startswith(("cache.", "capacity."))}
 MIN_ROWS = 2000
 

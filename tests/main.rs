@@ -27,6 +27,8 @@ mod model;
 
 mod recovery;
 
+mod replicas;
+
 mod simulation;
 
 mod streams;

@@ -62,9 +62,11 @@ def columns(given: Names | None) -> pb.Columns | None:
     return None if given is None else build(pb.Columns, names=names(given))
 
 
-def at(point: At | None) -> pb.At | None:
+def at(point: At | None, fresh: bool = False) -> pb.At | None:
     if point is None:
-        return None
+        return pb.At(fresh=True) if fresh else None
+    if fresh:
+        raise InvalidInput("a read takes at or fresh, and not both")
     return pb.At(tag=point) if isinstance(point, str) else build(pb.At, version=point)
 
 

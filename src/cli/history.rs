@@ -12,6 +12,15 @@ use super::output::{grid, printable};
 
 #[derive(clap::Args)]
 pub struct At {
+    #[command(flatten)]
+    past: Past,
+    /// On a replica, first catch up with every acknowledged write
+    #[arg(long, conflicts_with_all = ["version", "tag"])]
+    fresh: bool,
+}
+
+#[derive(clap::Args)]
+struct Past {
     /// The table as it was at this version
     #[arg(long, value_name = "N", conflicts_with = "tag")]
     version: Option<u64>,
@@ -22,6 +31,12 @@ pub struct At {
 
 impl At {
     pub fn message(self) -> Option<proto::At> {
+        if self.fresh { Some(proto::At { point: Some(Point::Fresh(true)) }) } else { self.past.message() }
+    }
+}
+
+impl Past {
+    fn message(self) -> Option<proto::At> {
         let point = self.version.map(Point::Version).or(self.tag.map(Point::Tag))?;
         Some(proto::At { point: Some(point) })
     }
@@ -103,7 +118,7 @@ It makes a new version. The one before that holds every write until now, so a re
 pub struct Restore {
     table: String,
     #[command(flatten)]
-    at: At,
+    at: Past,
     #[command(flatten)]
     confirm: Confirm,
 }

@@ -37,6 +37,9 @@ pub struct Serve {
     /// is read from PENNON_CATALOG_KEY
     #[arg(long, value_name = "URL")]
     catalog: Option<String>,
+    /// Serve reads alone, following the nodes that write. It needs no right to write to the store
+    #[arg(long, env = "PENNON_REPLICA")]
+    replica: bool,
     /// The address for gRPC and HTTP. Port 0 picks a free one
     #[arg(long, value_name = "HOST:PORT", default_value = DEFAULT_ADDRESS, value_parser = address)]
     listen: SocketAddr,
@@ -104,6 +107,7 @@ impl Serve {
             store: self.store,
             storage: StorageOptions::parse(&self.storage_option)?,
             disk_cache: DiskOptions { folder: self.cache_dir, bytes: self.cache_size.map(|size| size.as_u64()) },
+            is_replica: self.replica,
             listen: self.listen,
             advertise: self.advertise,
             tls: self.tls_cert.zip(self.tls_key).map(|(certificates, key)| Tls { certificates, key }),

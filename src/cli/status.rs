@@ -65,6 +65,10 @@ impl Status {
         if self.disk {
             parts.push(grid(["table", "kind", "on disk"], node.tables.iter().flat_map(disk_rows))?);
         }
+        let lag = |table: &TableStatus| {
+            Some(format!("{}: this replica lags by {:.2} s", printable(&table.table), table.replica_lag_seconds?))
+        };
+        parts.extend(node.tables.iter().filter_map(lag));
         let troubled = node.tables.iter().filter(|table| !table.error.is_empty());
         parts.extend(troubled.map(|table| printable(&format!("{}: {}", table.table, table.error)).into_owned()));
         Ok(parts.join("\n"))

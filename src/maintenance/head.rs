@@ -129,7 +129,7 @@ pub(super) fn contended(dataset: &Dataset) -> Error {
     Error::Unavailable(format!("other programs commit to {} too often for this job to get its turn", dataset.root()))
 }
 
-fn gone(dataset: &Dataset) -> Error {
+pub(super) fn gone(dataset: &Dataset) -> Error {
     Error::NotFound(format!("{} has been dropped or replaced", dataset.root()))
 }
 
@@ -142,7 +142,7 @@ pub(super) fn check_columns(dataset: &Dataset, known: Option<&Dataset>) -> Resul
 }
 
 /// The shards hold rows under the columns and the key that the table had when they were opened.
-fn check_same_table(dataset: &Dataset, known: Option<&Dataset>) -> Result<()> {
+pub(super) fn check_same_table(dataset: &Dataset, known: Option<&Dataset>) -> Result<()> {
     let is_draining = dataset.settings().is_some_and(|settings| settings.state == State::Draining);
     let settings =
         dataset.settings().filter(|_| is_draining || adopt::is_served(dataset)).ok_or_else(|| gone(dataset))?;

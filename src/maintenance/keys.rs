@@ -36,6 +36,7 @@ async fn index_if_needed(head: &Head, fragment: &Fragment) -> Result<()> {
     let folder = head.dataset().key_index(fragment);
     let stored = head.dataset().store().list(&folder).await?;
     if !KEY_INDEX_FILES.iter().all(|&name| stored.iter().any(|object| object.location.filename() == Some(name))) {
+        head.dataset().store().check_writable()?;
         write_key_index(&head.segment, &head.schema, fragment, &folder).await?;
     }
     Ok(())
@@ -112,6 +113,7 @@ pub(super) async fn delete_rows(segment: &StoredSegment, dead: &RowSet, edit: &m
         if left.count() == 0 {
             edit.removed.push(id);
         } else if segment.rows().fragment(id).is_some_and(|before| before.count() > left.count()) {
+            dataset.store().check_writable()?;
             writes.push(async move {
                 let written =
                     write_deletions(dataset.store(), dataset.root(), dataset.version(), &mut fragment, left.clone());

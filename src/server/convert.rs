@@ -270,6 +270,7 @@ pub(super) fn table_status(name: &str, here: &str, status: TableStatus) -> proto
         rows: status.rows,
         ingest_rows_per_second: status.shards.iter().map(|shard| shard.rows_per_second).sum(),
         merge_lag_seconds: status.merge_lag().as_secs_f64(),
+        replica_lag_seconds: status.replica_lag.map(|lag| lag.as_secs_f64()),
         shards: status.shards.into_iter().map(shard).collect(),
         base_version: status.base_version,
         base_rows: status.base_rows,

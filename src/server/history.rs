@@ -12,6 +12,7 @@ pub(super) fn at(at: Option<proto::At>) -> Option<At> {
     Some(match at?.point? {
         Point::Version(version) => At::Version(version),
         Point::Tag(name) => At::Tag(name),
+        Point::Fresh(is_fresh) => is_fresh.then_some(At::Fresh)?,
     })
 }
 

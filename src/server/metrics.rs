@@ -92,6 +92,9 @@ async fn text(caller: &Caller) -> Result<String> {
     let memory = memory.map(|(kind, bytes)| ([("kind", kind.to_owned())], bytes as f64));
     gauge("memory_bytes", "The memory budget, its uses, and the process's real size", memory.collect());
 
+    let lags = tables.iter().filter_map(|(label, status)| Some((label.clone(), status.replica_lag?.as_secs_f64())));
+    gauge("replica_lag_seconds", "A replica's reads lack no write that is older than this", lags.collect());
+
     let mut of_tables = |name: &str, help: &str, of: fn(&TableStatus) -> f64| {
         gauge(name, help, tables.iter().map(|(label, status)| (label.clone(), of(status))).collect());
     };

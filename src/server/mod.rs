@@ -62,6 +62,8 @@ pub struct Options {
     pub disk_cache: DiskOptions,
     /// The Lance REST service that tables take their locations from.
     pub catalog: Option<RemoteCatalog>,
+    /// Serve reads alone, and write nothing to the store.
+    pub is_replica: bool,
     pub listen: SocketAddr,
     /// Where the other nodes reach this one. Default: where it listens.
     pub advertise: Option<String>,
@@ -96,11 +98,11 @@ pub async fn serve(options: Options, ready: impl FnOnce(SocketAddr)) -> anyhow::
     if std::env::var_os("PENNON_MAINTENANCE").is_some_and(|value| value == "off") {
         settings = settings.without_maintenance();
     }
-    let store = Store::connect(&options.store, &options.storage, budget).await?;
+    let store = Store::connect(&options.store, &options.storage, budget, options.is_replica).await?;
     let store = store.with_disk_cache(options.disk_cache.clone()).await?;
     let elsewhere = Elsewhere { storage: options.storage.clone(), catalog: options.catalog.clone() };
     let catalog = Catalog::reaching(store, elsewhere, settings, Runtimes::start()?);
-    catalog.candidates().await.with_context(|| format!("cannot read the store {}", options.store))?;
+    let names = catalog.candidates().await.with_context(|| format!("cannot read the store {}", options.store))?;
 
     let (address, stopping) = (listener.address()?, CancellationToken::new());
     let me = Member {
@@ -115,11 +117,14 @@ pub async fn serve(options: Options, ready: impl FnOnce(SocketAddr)) -> anyhow::
     if let Access::Open { hosts } = &mut access {
         hosts.extend(me.address.rsplit_once(':').map(|(host, _)| host.to_owned()));
     }
-    let cluster = Membership::start(me, catalog.clone(), network.clone());
-    let asked = cluster.clone();
-    let routes = Routes::new(cluster.me().id, move || asked.check_ready(), stopping.clone()).await?;
-    let relay = Relay { cluster: cluster.clone(), network, stopping: stopping.clone() };
-    let gate = Gate::new(routes, Some(relay), catalog, access, listener.max_connections);
+    let id = me.id;
+    let cluster = (!options.is_replica).then(|| Membership::start(me, catalog.clone(), network.clone()));
+    let routes = match cluster.clone() {
+        Some(cluster) => Routes::new(id, move || cluster.check_ready(), stopping.clone()).await?,
+        None => Routes::new(id, catalog.clone().follow_all(names), stopping.clone()).await?,
+    };
+    let relay = cluster.clone().map(|cluster| Relay { cluster, network, stopping: stopping.clone() });
+    let gate = Gate::new(routes, relay, catalog, access, listener.max_connections);
     ready(address);
     tracing::info!("the status page is at {}://{address}/", if options.tls.is_some() { "https" } else { "http" });
     let grace_is_over = async {
@@ -128,7 +133,9 @@ pub async fn serve(options: Options, ready: impl FnOnce(SocketAddr)) -> anyhow::
             _ = terminate.recv() => {}
         }
         tracing::info!("stopping");
-        if !matches!(tokio::time::timeout(DRAIN_TIME, cluster.drain()).await, Ok(Ok(()))) {
+        if let Some(cluster) = &cluster
+            && !matches!(tokio::time::timeout(DRAIN_TIME, cluster.drain()).await, Ok(Ok(())))
+        {
             tracing::warn!("the shards could not be handed over; the other nodes will take them");
         }
         stopping.cancel();
@@ -138,7 +145,9 @@ pub async fn serve(options: Options, ready: impl FnOnce(SocketAddr)) -> anyhow::
         () = listener.serve(gate, memory, stopping.clone()) => {}
         () = grace_is_over => {}
     }
-    if !matches!(tokio::time::timeout(CLOSING_TIME, cluster.leave()).await, Ok(Ok(()))) {
+    if let Some(cluster) = &cluster
+        && !matches!(tokio::time::timeout(CLOSING_TIME, cluster.leave()).await, Ok(Ok(())))
+    {
         tracing::warn!("stopped without releasing every shard; the next owner will wait out the lease");
     }
     Ok(())

@@ -59,6 +59,7 @@ pub fn json(node: &StatusResponse) -> Value {
             "rows": table.rows,
             "ingest_rows_per_second": table.ingest_rows_per_second,
             "merge_lag_seconds": table.merge_lag_seconds,
+            "replica_lag_seconds": table.replica_lag_seconds,
             "shards": table.shards.iter().map(shard).collect::<Vec<_>>(),
             "base_version": table.base_version,
             "base_rows": table.base_rows,

@@ -22,7 +22,7 @@ use crate::runtime::compute_if_large;
 use crate::segment::memtable::Memtable;
 
 /// How many entries replay reads ahead.
-const READ_AHEAD: usize = 16;
+pub(super) const READ_AHEAD: usize = 16;
 
 pub(super) struct Applier {
     state: Arc<State>,
@@ -94,7 +94,13 @@ impl Applier {
         Ok(())
     }
 
-    async fn apply(mut self, position: u64, entry: Entry) -> Result<Self> {
+    /// Publishes to another state of the same shard from now on.
+    pub fn move_to(&mut self, state: Arc<State>) {
+        self.state = state;
+        self.publish();
+    }
+
+    pub async fn apply(mut self, position: u64, entry: Entry) -> Result<Self> {
         let Some(entries) = self.unfinished.push(position, entry) else { return Ok(self) };
         let bytes = entries.iter().map(|(_, entry)| entry.bytes).sum();
         self = compute_if_large(bytes, move || {
@@ -110,15 +116,19 @@ impl Applier {
         if has_first_rows {
             self.since = Some(Instant::now());
         }
+        self.publish();
+        if has_first_rows {
+            self.state.wake_all();
+        }
+        Ok(self)
+    }
+
+    fn publish(&self) {
         let layer = self.layer();
         self.state.publish(|layers| {
             layers.memtables.pop();
             layers.memtables.push(layer.clone());
         });
-        if has_first_rows {
-            self.state.wake_all();
-        }
-        Ok(self)
     }
 
     fn freeze_if_full(&mut self) -> Result<()> {
@@ -170,7 +180,11 @@ pub(super) async fn read_entry(state: Arc<State>, position: u64, known: Option<B
     let Some(bytes) = (if known.is_some() { known } else { state.store.get(&path).await? }) else {
         // A successor may have flushed and removed it.
         state.manifests.refresh().await?;
-        return Err(Error::damaged(path, format!("WAL entry {position} is missing, and later ones are there")));
+        return Err(missing_entry(&state, position));
     };
     Ok((position, compute_if_large(bytes.len(), move || state.codec.decode(bytes, &path)).await?))
+}
+
+pub(super) fn missing_entry(state: &State, position: u64) -> Error {
+    Error::damaged(state.paths.wal.path(position), format!("WAL entry {position} is missing, and later ones are there"))
 }

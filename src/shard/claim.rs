@@ -57,7 +57,7 @@ impl Claim {
 }
 
 /// Of the WAL. An entry beyond a missing one counts, so that replay reports the loss.
-async fn last_position(store: &Store, paths: &ShardPaths, manifest: &ShardManifest) -> Result<u64> {
+pub(super) async fn last_position(store: &Store, paths: &ShardPaths, manifest: &ShardManifest) -> Result<u64> {
     let mut last = manifest.flushed_position();
     if manifest.feed().is_none_or(|start| last.saturating_sub(start.after) < LONG_LOG) {
         let listed = store.list(&paths.wal.folder).await?;

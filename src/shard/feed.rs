@@ -72,6 +72,7 @@ pub fn order_after(position: u64) -> u64 {
 impl Shard {
     /// The orders of the changes that the feed `id` has.
     pub async fn feed_orders(&self, id: u64) -> Result<Range<u64>> {
+        self.state.store.check_writable()?;
         if self.state.manifests.current().feed().is_none_or(|start| start.id != id) {
             // Writes that were decided before the feed was turned on must come before its start.
             self.catch_up().await?;

@@ -12,7 +12,7 @@
 //! `garbage` removes what nothing needs. A `ShardSet` joins a table's shards and its base table
 //! into views, with the `masks` that hide superseded rows. `notes` keeps what the sequencer must remember
 //! besides rows, and `feed` reads changes back from the WAL. A resharding ends shards with a `seal`, and the new
-//! ones find the notes of the old through their `ancestry`.
+//! ones find the notes of the old through their `ancestry`. On a replica, `follow` stands in for the owner's tasks.
 
 mod ancestry;
 mod apply;
@@ -21,6 +21,7 @@ mod claim;
 mod commit;
 pub mod feed;
 mod flush;
+mod follow;
 mod garbage;
 mod health;
 mod layers;
@@ -51,6 +52,7 @@ pub use self::backlog::{has_unmerged_rows, stored_ids};
 pub use self::claim::discard_shards;
 use self::commit::InTurn;
 pub use self::flush::Flushed;
+pub use self::follow::{Follower, Tails};
 pub use self::health::FENCINGS;
 pub use self::layers::Generation;
 pub use self::seal::is_retired;
@@ -252,7 +254,7 @@ impl Shard {
             next_generation: manifest.next_generation(),
             flushed_position: manifest.flushed_position(),
             listed: layers.generations.iter().map(listed).collect(),
-            epoch: self.state.manifests.writer().epoch,
+            epoch: manifest.epoch(),
             wal_position: layers.active().wal_position,
             memtable_rows: memtables().map(|rows| u64::from(rows.written())).sum(),
             memtable_bytes: memtables().map(|rows| rows.bytes() as u64).sum(),

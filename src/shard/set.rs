@@ -99,7 +99,19 @@ impl ShardSet {
             stream::iter(Vec::from_iter(opening)).buffered(SHARDS_OPENED_AT_ONCE).try_collect().await?;
         // The last owner may have merged and retired generations until it was fenced.
         let base = Dataset::latest(base.store(), base.root()).await?.unwrap_or(base);
-        let base = held.open_base(Arc::new(base), schema.clone()).await?;
+        Self::over(Arc::new(base), schema, held, shards, settings, runtimes).await
+    }
+
+    /// `base` holds every generation that the shards have retired.
+    pub(super) async fn over(
+        base: Arc<Dataset>,
+        schema: Arc<TableSchema>,
+        held: Held,
+        shards: Vec<Arc<Shard>>,
+        settings: Settings,
+        runtimes: &Runtimes,
+    ) -> Result<Arc<Self>> {
+        let base = held.open_base(base, schema.clone()).await?;
         let states = shards.iter().map(|shard| shard.state.clone()).collect();
         let (opened, set) = tokio::sync::oneshot::channel();
         let follower = runtimes.query.spawn(async move {

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use arc_swap::ArcSwap;
 use futures::FutureExt;
 use futures::future::try_join_all;
+use object_store::path::Path;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
@@ -97,22 +98,38 @@ impl State {
         runtimes: Runtimes,
     ) -> Result<(Arc<Self>, u64)> {
         let (store, paths) = (base.store().clone(), ShardPaths::new(&base.mem_wal_root(), id));
-        let ids = base.shard_ids();
-        let number = ids.iter().position(|&known| known == id).map(|number| number as u32);
-        let bucket = number.zip(base.shard_column()).filter(|_| ids.len() > 1).map(|(number, column)| Bucket {
+        let claim = Claim::take(&store, &paths, bucket_number(base, id), new_id()).await?;
+        let manifest = claim.manifests.current();
+        let lease = Lease::new(settings.lease, claim.confirmed, claim.was_released);
+        let state = Self::new(base, schema, paths, claim.manifests, lease, settings, runtimes);
+        let generations = try_join_all(manifest.generations().map(|listed| state.open_generation(listed))).await?;
+        let note_files = manifest.note_files().iter().map(|listed| notes::open(&state, listed.clone())).collect();
+        state.layers.store(Arc::new(Layers { generations, memtables: Vec::new(), note_files }));
+        Ok((Arc::new(state), claim.fence))
+    }
+
+    /// It has no layers yet.
+    pub fn new(
+        base: &Dataset,
+        schema: Arc<TableSchema>,
+        paths: ShardPaths,
+        manifests: Manifests,
+        lease: Lease,
+        settings: Settings,
+        runtimes: Runtimes,
+    ) -> Self {
+        let (id, count) = (paths.id, base.shard_ids().len() as u32);
+        let number = bucket_number(base, id);
+        let bucket = number.zip(base.shard_column()).filter(|_| count > 1).map(|(number, column)| Bucket {
             column,
             number,
-            count: ids.len() as u32,
+            count,
         });
-        let claim = Claim::take(&store, &paths, number, new_id()).await?;
-        let manifest = claim.manifests.current();
-        let state = Self {
+        Self {
             codec: WalCodec::new(schema.clone()),
             file_version: base.file_version(),
             label: format!("shard {}", number.map_or(id.to_string(), |number| number.to_string())),
-            first_number: manifest.next_generation().max(base.merged_generation(id) + 1),
-            lease: Lease::new(settings.lease, claim.confirmed, claim.was_released),
-            manifests: claim.manifests,
+            first_number: manifests.current().next_generation().max(base.merged_generation(id) + 1),
             layers: ArcSwap::default(),
             queued_bytes: AtomicUsize::new(0),
             replaying: AtomicBool::new(true),
@@ -128,24 +145,21 @@ impl State {
             reshaped: Notify::new(),
             failure: OnceLock::new(),
             fenced: OnceLock::new(),
-            store,
+            store: base.store().clone(),
+            manifests,
+            lease,
             paths,
             schema,
             bucket,
             settings,
             runtimes,
-        };
-        let generations = try_join_all(manifest.generations().map(|listed| state.open_generation(listed))).await?;
-        let note_files = manifest.note_files().iter().map(|listed| notes::open(&state, listed.clone())).collect();
-        state.layers.store(Arc::new(Layers { generations, memtables: Vec::new(), note_files }));
-        Ok((Arc::new(state), claim.fence))
+        }
     }
 
     async fn open_generation(&self, listed: ListedGeneration) -> Result<Generation> {
         let root = self.paths.root.clone().join(listed.name.as_str());
-        let missing = || Error::damaged(&root, "the shard's manifest lists it, and it is missing");
         let open = async {
-            let dataset = Dataset::latest(&self.store, &root).await?.ok_or_else(missing)?;
+            let dataset = Dataset::latest(&self.store, &root).await?.ok_or_else(|| missing_generation(&root))?;
             self.generation(listed.number, dataset, Instant::now()).await
         };
         let opened = open.await;
@@ -251,4 +265,12 @@ impl State {
             }
         }))
     }
+}
+
+fn bucket_number(base: &Dataset, id: Uuid) -> Option<u32> {
+    base.shard_ids().iter().position(|&known| known == id).map(|number| number as u32)
+}
+
+pub(super) fn missing_generation(root: &Path) -> Error {
+    Error::damaged(root, "the shard's manifest lists it, and it is missing")
 }

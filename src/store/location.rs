@@ -26,12 +26,19 @@ const KINDS: &str = "a store is a folder, s3://bucket/prefix, az://container/pre
 
 impl Store {
     /// Opens a folder or a bucket. A bucket's connections live on the calling runtime.
-    pub async fn connect(location: &str, options: &StorageOptions, budget: Budget) -> Result<Self> {
+    pub async fn connect(location: &str, options: &StorageOptions, budget: Budget, is_read_only: bool) -> Result<Self> {
+        let open = |folder: &str, budget| {
+            if !is_read_only {
+                return Self::open(folder, budget);
+            }
+            std::fs::read_dir(folder).map_err(|error| refused(folder, error))?;
+            Self::open(folder, budget).map(Self::read_only)
+        };
         let hidden = secrets::hide(options.secrets());
         options.check().map_err(Error::invalid)?;
         let url = match location.split_once("://") {
-            None => return Self::open(location, budget),
-            Some(("file", folder)) => return Self::open(folder, budget),
+            None => return open(location, budget),
+            Some(("file", folder)) => return open(folder, budget),
             // Until it is known to hold no secret, the location is not quoted.
             Some(_) => parse(location).map_err(|error| Error::Invalid(format!("cannot open the store: {error}")))?,
         };
@@ -39,6 +46,9 @@ impl Store {
         let store = Self::new(objects, budget).with(|shared| {
             (shared.location, shared.hidden, shared.is_encrypted) = (location.to_owned(), hidden, options.encrypts());
         });
+        if is_read_only {
+            return Ok(store.read_only());
+        }
         store.check_conditional_puts().await?;
         Ok(store)
     }

@@ -8,6 +8,7 @@ mod folders;
 mod local_file;
 mod location;
 mod options;
+mod private_copy;
 mod requests;
 
 use std::path::PathBuf;
@@ -44,6 +45,7 @@ struct Shared {
     location: String,
     budget: Budget,
     cache: Cache,
+    is_read_only: bool,
     /// Whether its options ask the cloud to encrypt what is put.
     is_encrypted: bool,
     /// The node's, which a folder only hands on to the buckets that its tables lie in.
@@ -70,6 +72,7 @@ impl Store {
             location,
             cache: budget.cache().for_new_store(),
             budget,
+            is_read_only: false,
             is_encrypted: false,
             disk: None,
             copies: None,
@@ -91,6 +94,21 @@ impl Store {
     /// Makes a new store one whose names show before they are durable.
     pub fn with_folders(self, folders: Arc<dyn Folders>) -> Self {
         self.with(|shared| shared.folders = Some(folders))
+    }
+
+    /// Makes a new store a replica's.
+    pub fn read_only(self) -> Self {
+        self.with(|shared| shared.is_read_only = true)
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.0.is_read_only
+    }
+
+    /// Comes before whatever a replica must leave to others.
+    pub fn check_writable(&self) -> Result<()> {
+        let refusal = || Error::Denied("this node is a read replica; send this call to a writing node".into());
+        if self.is_read_only() { Err(refusal()) } else { Ok(()) }
     }
 
     pub fn objects(&self) -> &Arc<dyn ObjectStore> {

@@ -172,7 +172,11 @@ impl Catalog {
                 return Ok(table.clone());
             }
             let found = catalog.find(&name).await?.filter(|found| found.is_served() || found.site.awaits_use());
-            catalog.open(&name, &found.ok_or_else(|| missing(&name))?, Adoption::default()).await
+            let found = found.ok_or_else(|| missing(&name))?;
+            if catalog.store.is_read_only() {
+                return catalog.open_replica(&name, found, catalog.settings).await;
+            }
+            catalog.open(&name, &found, Adoption::default()).await
         })
         .await
     }

@@ -8,7 +8,7 @@ use chrono::{DateTime, Utc};
 use object_store::ObjectMeta;
 
 use super::{Catalog, Table};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::dataset::{Tag, Version, list_versions};
 use crate::maintenance::Progress;
 use crate::segment::StoredSegment;
@@ -18,6 +18,8 @@ use crate::segment::StoredSegment;
 pub enum At {
     Version(u64),
     Tag(String),
+    /// The present, with every write that has been acknowledged, even on a replica.
+    Fresh,
 }
 
 #[derive(Debug, Clone)]
@@ -65,6 +67,7 @@ impl Table {
         let version = match at {
             At::Version(version) => *version,
             At::Tag(name) => base.dataset().tagged_version(name).await?,
+            At::Fresh => return Err(Error::invalid("name a version or a tag")),
         };
         self.seat.holds.open(base.dataset(), version).await
     }

@@ -19,6 +19,7 @@ mod namespaces;
 mod read;
 mod rekey;
 mod repair;
+mod replica;
 mod spread;
 mod statements;
 mod streams;
@@ -43,6 +44,7 @@ pub use self::jobs::{Job, Running};
 pub use self::life_cycle::{Files, Mode};
 pub use self::names::{SEPARATOR, check_namespace};
 pub use self::read::Reader;
+use self::replica::Replica;
 use self::spread::Others;
 pub use self::spread::{Cluster, Exchange, Gathered, Lane, Messages, Node, Owners, Spread, moved};
 pub use self::statements::MergeInsert;
@@ -73,6 +75,7 @@ pub struct Table {
     seat: Arc<Seat>,
     /// It has been replaced, and the reads that still have it began while this node owned the shards.
     answers_for_good: AtomicBool,
+    replica: Option<Arc<Replica>>,
 }
 
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
@@ -82,6 +85,7 @@ pub struct TableStatus {
     pub base_version: u64,
     pub base_rows: u64,
     pub base_fragments: u64,
+    pub replica_lag: Option<std::time::Duration>,
     pub error: Option<Error>,
 }
 
@@ -109,21 +113,7 @@ impl Table {
         prepared: u64,
         runtimes: &Runtimes,
     ) -> Result<Self> {
-        let (others, shard_column) =
-            (Others::beside(&shards, name, &seat.company), shards.base().dataset().shard_column());
-        let partners = others.clone().map(|others| others as Arc<dyn Partners>);
-        let table = Self {
-            name: name.to_owned(),
-            maintainer: Maintainer::start(shards.clone(), seat.holds.clone(), partners, runtimes.clone()),
-            others,
-            runtimes: runtimes.clone(),
-            budget: shards.base().dataset().store().budget().clone(),
-            takes_writes: true.into(),
-            answers_for_good: false.into(),
-            seat,
-            shard_column,
-            shards,
-        };
+        let table = Self::new(name, shards, seat, runtimes);
         // Another program may have committed while the shards were being claimed.
         if table.shards.base().dataset().version() != prepared
             && let Err(error) = table.maintainer.refresh().await
@@ -132,6 +122,25 @@ impl Table {
             return Err(error);
         }
         Ok(table)
+    }
+
+    fn new(name: &str, shards: Arc<ShardSet>, seat: Arc<Seat>, runtimes: &Runtimes) -> Self {
+        let (others, shard_column) =
+            (Others::beside(&shards, name, &seat.company), shards.base().dataset().shard_column());
+        let partners = others.clone().map(|others| others as Arc<dyn Partners>);
+        Self {
+            name: name.to_owned(),
+            maintainer: Maintainer::start(shards.clone(), seat.holds.clone(), partners, runtimes.clone()),
+            others,
+            runtimes: runtimes.clone(),
+            budget: shards.base().dataset().store().budget().clone(),
+            takes_writes: true.into(),
+            answers_for_good: false.into(),
+            seat,
+            replica: None,
+            shard_column,
+            shards,
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -170,7 +179,8 @@ impl Table {
             base_version: base.dataset().version(),
             base_rows: base.rows().count() as u64,
             base_fragments: base.dataset().manifest().fragments.len() as u64,
-            error: rows.err().or_else(|| self.failure()),
+            replica_lag: self.replica.as_ref().map(|replica| replica.lag()),
+            error: rows.err().or_else(|| self.failure()).or_else(|| self.replica.as_ref()?.error()),
         }
     }
 
@@ -185,6 +195,9 @@ impl Table {
 
     /// Finishes the queued writes and gives the shards up. Whatever is not flushed stays in the WAL.
     async fn close(&self) {
+        if self.replica.is_some() {
+            return;
+        }
         self.maintainer.stop().await;
         self.close_shards(|_| true).await;
     }

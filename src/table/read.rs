@@ -21,6 +21,7 @@ impl Table {
     /// Without `at` it reads the present, and costs nothing.
     pub async fn reader(self: Arc<Self>, at: Option<At>) -> Result<Reader> {
         let past = match at {
+            Some(At::Fresh) => return Ok(Reader { table: Box::pin(self.caught_up()).await?, past: None }),
             Some(at) => Some(Box::pin(self.past(&at)).await?),
             None => None,
         };

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import signal
 import socket
 import subprocess
 import time
+import urllib.parse
 import urllib.request
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from xml.etree import ElementTree
 
 from pyarrow import fs
 
@@ -172,6 +175,22 @@ class Minio:
 
     def new_store(self) -> Store:
         return Store(f"s3://bucket/{uuid.uuid4().hex}", self._env)
+
+    def read_only(self, store: Store) -> Store:
+        """The same store, with temporary keys that may only get and list objects."""
+        allowed = {"Effect": "Allow", "Action": ["s3:GetObject", "s3:ListBucket"], "Resource": ["arn:aws:s3:::*"]}
+        policy = json.dumps({"Version": "2012-10-17", "Statement": [allowed]})
+        form = urllib.parse.urlencode({"Action": "AssumeRole", "Version": "2011-06-15", "Policy": policy})
+        user = f"{self._env['AWS_ACCESS_KEY_ID']}:{self._env['AWS_SECRET_ACCESS_KEY']}"
+        signed = ["curl", "-sS", "--noproxy", "*", "--aws-sigv4", "aws:amz:us-east-1:sts", "--user", user]
+        reply = ElementTree.fromstring(subprocess.check_output([*signed, "-d", form, f"{self._env['AWS_ENDPOINT']}/"]))
+        names = {
+            "AccessKeyId": "ACCESS_KEY_ID",
+            "SecretAccessKey": "SECRET_ACCESS_KEY",
+            "SessionToken": "SESSION_TOKEN",
+        }
+        keys = {f"AWS_{name}": reply.find(f".//{{*}}{tag}").text for tag, name in names.items()}
+        return Store(store.location, store.env | keys)
 
     def upload(self, folder: Path, store: Store) -> None:
         """Copies a folder's files into one of this server's stores."""

@@ -20,14 +20,24 @@ _Batches = TypeVar("_Batches")
 class Reads(Base, ABC, Generic[_Batches]):
     @operation
     async def get(
-        self, keys: Keys, columns: Names | None = None, *, at: At | None = None, timeout: float | None = None
+        self,
+        keys: Keys,
+        columns: Names | None = None,
+        *,
+        at: At | None = None,
+        fresh: bool = False,
+        timeout: float | None = None,
     ) -> pa.Table:
         """The rows of these keys, in the order asked. Missing keys are left out.
 
-        In this and the other reads, `at` is a version or a tag to read in place of the present.
+        In this and the other reads, `at` is a version or a tag to read in place of the present. With `fresh`, a
+        replica first catches up with every write that has been acknowledged.
         """
         request = pb.GetRequest(
-            table=self.name, keys=self._encoder.keys(keys), columns=_messages.columns(columns), at=_messages.at(at)
+            table=self.name,
+            keys=self._encoder.keys(keys),
+            columns=_messages.columns(columns),
+            at=_messages.at(at, fresh),
         )
         return await self._read("Get", request, False, timeout)
 
@@ -41,6 +51,7 @@ class Reads(Base, ABC, Generic[_Batches]):
         params: Params | None = None,
         explain: bool = False,
         at: At | None = None,
+        fresh: bool = False,
         timeout: float | None = None,
     ) -> pa.Table:
         """The matching rows, in no particular order. `$name` in `where` stands for `params["name"]`.
@@ -48,7 +59,7 @@ class Reads(Base, ABC, Generic[_Batches]):
         With `explain`, this runs the read and returns the steps that it took in place of its rows.
         """
         return await self._read(
-            "Scan", self._scan_request(where, columns, limit, params, explain, at), explain, timeout
+            "Scan", self._scan_request(where, columns, limit, params, explain, at, fresh), explain, timeout
         )
 
     @operation
@@ -60,10 +71,11 @@ class Reads(Base, ABC, Generic[_Batches]):
         *,
         params: Params | None = None,
         at: At | None = None,
+        fresh: bool = False,
         timeout: float | None = None,
     ) -> _Batches:
         """Like `scan`, but streamed from one snapshot in bounded memory. Closing the reader cancels the scan."""
-        request = self._scan_request(where, columns, limit, params, False, at)
+        request = self._scan_request(where, columns, limit, params, False, at, fresh)
         return await self._batches(await self._connection.stream("Scan", request, timeout))
 
     @operation
@@ -74,6 +86,7 @@ class Reads(Base, ABC, Generic[_Batches]):
         params: Params | None = None,
         explain: bool = False,
         at: At | None = None,
+        fresh: bool = False,
         timeout: float | None = None,
     ) -> int | Any:
         """The number of matching rows. The arguments are as for `scan`."""
@@ -82,7 +95,7 @@ class Reads(Base, ABC, Generic[_Batches]):
             table=self.name,
             filter=_messages.predicate(where, params),
             explain=explain,
-            at=_messages.at(at),
+            at=_messages.at(at, fresh),
         )
         reply = await self._connection.call("Count", request, timeout)
         return _messages.steps(reply.steps) if explain else reply.rows
@@ -108,6 +121,7 @@ class Reads(Base, ABC, Generic[_Batches]):
         all_words: bool = False,
         explain: bool = False,
         at: At | None = None,
+        fresh: bool = False,
         timeout: float | None = None,
     ) -> pa.Table:
         """The best rows first, with `_distance` (vector), `_score` (text) or `_relevance_score` (both).
@@ -148,7 +162,7 @@ class Reads(Base, ABC, Generic[_Batches]):
             limit=limit,
             offset=offset,
             explain=explain,
-            at=_messages.at(at),
+            at=_messages.at(at, fresh),
         )
         return await self._read("Search", request, explain, timeout)
 
@@ -164,6 +178,7 @@ class Reads(Base, ABC, Generic[_Batches]):
         params: Params | None,
         explain: bool,
         at: At | None,
+        fresh: bool,
     ) -> pb.ScanRequest:
         predicate, wanted = _messages.predicate(where, params), _messages.columns(columns)
         return build(
@@ -173,7 +188,7 @@ class Reads(Base, ABC, Generic[_Batches]):
             columns=wanted,
             limit=limit,
             explain=explain,
-            at=_messages.at(at),
+            at=_messages.at(at, fresh),
         )
 
     async def _read(self, method: str, request: Any, explain: bool, timeout: float | None) -> pa.Table:

@@ -36,12 +36,14 @@ class Alteration(_message.Message):
     def __init__(self, add: _Optional[bytes] = ..., compute: _Optional[_Union[ComputedColumn, _Mapping]] = ..., rename: _Optional[_Union[Rename, _Mapping]] = ..., drop: _Optional[str] = ..., allow_nulls: _Optional[str] = ..., create_index: _Optional[_Union[CreateIndex, _Mapping]] = ..., drop_index: _Optional[str] = ...) -> None: ...
 
 class At(_message.Message):
-    __slots__ = ["tag", "version"]
+    __slots__ = ["fresh", "tag", "version"]
+    FRESH_FIELD_NUMBER: _ClassVar[int]
     TAG_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    fresh: bool
     tag: str
     version: int
-    def __init__(self, version: _Optional[int] = ..., tag: _Optional[str] = ...) -> None: ...
+    def __init__(self, version: _Optional[int] = ..., tag: _Optional[str] = ..., fresh: bool = ...) -> None: ...
 
 class BTreeIndex(_message.Message):
     __slots__ = []
@@ -733,7 +735,7 @@ class TableRequest(_message.Message):
     def __init__(self, table: _Optional[str] = ...) -> None: ...
 
 class TableStatus(_message.Message):
-    __slots__ = ["base_fragments", "base_rows", "base_version", "disk_bytes", "error", "ingest_rows_per_second", "merge_lag_seconds", "rows", "shards", "table"]
+    __slots__ = ["base_fragments", "base_rows", "base_version", "disk_bytes", "error", "ingest_rows_per_second", "merge_lag_seconds", "replica_lag_seconds", "rows", "shards", "table"]
     class DiskBytesEntry(_message.Message):
         __slots__ = ["key", "value"]
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -748,6 +750,7 @@ class TableStatus(_message.Message):
     ERROR_FIELD_NUMBER: _ClassVar[int]
     INGEST_ROWS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     MERGE_LAG_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    REPLICA_LAG_SECONDS_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
@@ -758,10 +761,11 @@ class TableStatus(_message.Message):
     error: str
     ingest_rows_per_second: float
     merge_lag_seconds: float
+    replica_lag_seconds: float
     rows: int
     shards: _containers.RepeatedCompositeFieldContainer[ShardStatus]
     table: str
-    def __init__(self, table: _Optional[str] = ..., rows: _Optional[int] = ..., shards: _Optional[_Iterable[_Union[ShardStatus, _Mapping]]] = ..., base_version: _Optional[int] = ..., base_rows: _Optional[int] = ..., base_fragments: _Optional[int] = ..., disk_bytes: _Optional[_Mapping[str, int]] = ..., error: _Optional[str] = ..., ingest_rows_per_second: _Optional[float] = ..., merge_lag_seconds: _Optional[float] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., rows: _Optional[int] = ..., shards: _Optional[_Iterable[_Union[ShardStatus, _Mapping]]] = ..., base_version: _Optional[int] = ..., base_rows: _Optional[int] = ..., base_fragments: _Optional[int] = ..., disk_bytes: _Optional[_Mapping[str, int]] = ..., error: _Optional[str] = ..., ingest_rows_per_second: _Optional[float] = ..., merge_lag_seconds: _Optional[float] = ..., replica_lag_seconds: _Optional[float] = ...) -> None: ...
 
 class Tag(_message.Message):
     __slots__ = ["name", "version"]

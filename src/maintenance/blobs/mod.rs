@@ -45,6 +45,7 @@ pub(super) async fn set_inline_apart(head: &Head, known: Option<&Dataset>) -> Re
             let mut is_needed = false;
             each_blob(head.segment.scan_once(all_rows(fragment), held), |blob| is_needed |= blob.uri == uri).await?;
             if is_needed {
+                dataset.store().check_writable()?;
                 blob::write_inline_copy(dataset.store(), dataset.root(), file).await?;
             }
         }

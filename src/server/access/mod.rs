@@ -76,10 +76,16 @@ impl Caller {
     }
 
     pub fn may(&self, table: &str, right: Right) -> bool {
-        self.rights.patterns(right).any(|pattern| match pattern.strip_suffix('*') {
+        let covers = |pattern: &str| match pattern.strip_suffix('*') {
             Some(prefix) => table.starts_with(prefix),
             None => table == pattern,
-        })
+        };
+        self.check_node(right).is_ok() && self.rights.patterns(right).any(covers)
+    }
+
+    /// On a replica, nobody has more than the read right.
+    fn check_node(&self, right: Right) -> Result<()> {
+        if right == Right::Read { Ok(()) } else { self.catalog.store().check_writable() }
     }
 
     pub async fn table(&self, name: &str, right: Right) -> Result<Arc<Table>> {
@@ -88,12 +94,14 @@ impl Caller {
 
     /// The catalog, for work on this one table. A refusal does not tell whether the table exists.
     pub fn catalog(&self, table: &str, right: Right) -> Result<&Arc<Catalog>> {
+        self.check_node(right)?;
         let denied = || Error::Denied(format!("this API key lacks the {right} right on table '{table}'"));
         self.may(table, right).then_some(&self.catalog).ok_or_else(denied)
     }
 
     /// The catalog, for work that could reach any table.
     pub fn whole_catalog(&self, right: Right) -> Result<&Arc<Catalog>> {
+        self.check_node(right)?;
         let denied = || Error::Denied(format!("this needs an API key with the {right} right on every table"));
         self.rights.patterns(right).any(|pattern| pattern == EVERY_TABLE).then_some(&self.catalog).ok_or_else(denied)
     }

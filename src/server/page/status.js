@@ -97,11 +97,13 @@ function draw(node) {
     rows: count(sum(tables, "rows")),
     ingest: `${count(sum(tables, "ingest_rows_per_second"))} rows/s`,
     lag: lag(Math.max(0, ...tables.map((table) => table.merge_lag_seconds))),
+    behind: `${Math.max(0, ...tables.map((table) => table.replica_lag_seconds)).toFixed(2)} s`,
     memory: `${bytes(reserved + cached)} of ${bytes(limit)}`,
     reserved: `${bytes(reserved)} in use`,
     cached: `${bytes(cached)} cached`,
   };
   Object.entries(texts).forEach(([id, text]) => ($(`#${id}`).textContent = text));
+  $("#replica").hidden = !tables.some((table) => table.replica_lag_seconds);
   $("#memory-bar").replaceChildren(bar({ first: reserved, third: cached }, limit));
 
   const shown = tables.find((table) => table.table === chosen) ?? tables[0];

@@ -141,6 +141,7 @@ pub(super) fn take_envelope(options: &mut Options) -> Outcome<Option<Vec<String>
 }
 
 pub(super) async fn reader(table: Arc<Table>, options: &mut Options) -> Outcome<Reader> {
+    let table = if options.flag("fresh")? { table.caught_up().await? } else { table };
     let (at, missing) = match (options.take("version")?, options.take("tag")?) {
         (Some(_), Some(_)) => return Err(Failure::invalid("give a version or a tag, not both")),
         (Some(version), None) => (Some(At::Version(version)), ErrorCode::TableVersionNotFound),

@@ -56,6 +56,8 @@ pub(in crate::shard) fn rows_done(found: Option<[u64; 2]>, origin: &Origin) -> u
 
 /// The batch number in one of a producer's notes.
 pub(in crate::shard) async fn noted_number(state: &Arc<State>, key: &[u8]) -> Result<Option<u64>> {
+    // A replica keeps no files of notes.
+    state.store.check_writable()?;
     let known = Known::new(state.clone(), state.streams.load_full(), Vec::new());
     Ok(known.note(key).await?.map(|value| value[0]))
 }

@@ -95,7 +95,7 @@ impl Directory {
         let scheme = |location: &str| location.split_once("://").map(|(scheme, _)| scheme.to_owned());
         let inherits = options.is_empty() && scheme(parent) == scheme(self.store.location());
         let options = if inherits { self.elsewhere.storage.clone() } else { options.into_iter().collect() };
-        let store = Store::connect(parent, &options, self.store.budget().clone()).await?;
+        let store = Store::connect(parent, &options, self.store.budget().clone(), self.store.is_read_only()).await?;
         Ok((store.with_disk_cache_of(&self.store), root))
     }
 
