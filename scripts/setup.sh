@@ -23,24 +23,36 @@ fail() {
     exit 1
 }
 
+as_root() {
+    if [ "$(id -u)" != 0 ]; then
+        have sudo || fail "as root, run: $*"
+        set -- sudo "$@"
+    fi
+    "$@" >&2
+}
+
 # install_packages "DEBIAN PACKAGES" ["HOMEBREW PACKAGES"]
 # shellcheck disable=SC2086
 install_packages() {
     if have apt-get; then
         say "Installing $1"
-        local sudo=""
-        if [ "$(id -u)" != 0 ]; then
-            have sudo || fail "as root, run: apt-get install $1"
-            sudo=sudo
-        fi
-        $sudo apt-get update -qq >&2
-        $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends $1 >&2
+        as_root apt-get update -qq
+        as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends $1
     elif have brew && [ -n "${2:-}" ]; then
         say "Installing $2"
         brew install $2 >&2
     else
         fail "install what Debian calls $1, then run this again"
     fi
+}
+
+# install_from_conda FOLDER PACKAGE...
+install_from_conda() {
+    local conda
+    conda=$(command -v micromamba || command -v mamba || command -v conda) ||
+        fail "put micromamba or conda on PATH, which will then install ${*:2}"
+    say "Installing ${*:2} in $cache"
+    "$conda" create --quiet --yes --prefix "$cache/$1" --override-channels --channel conda-forge "${@:2}" >&2
 }
 
 have_protoc() {
@@ -93,11 +105,25 @@ need_minio() {
     export MINIO_BIN
     [ ! -x "$MINIO_BIN" ] || return 0
     [ "$MINIO_BIN" = "$cache/minio/bin/minio" ] || fail "MINIO_BIN is not a program: $MINIO_BIN"
-    local conda
-    conda=$(command -v micromamba || command -v mamba || command -v conda) ||
-        fail "S3 is tested on a real MinIO: put minio on PATH, or micromamba or conda, which will then install it"
-    say "Installing MinIO in $cache"
-    "$conda" create --quiet --yes --prefix "$cache/minio" --override-channels --channel conda-forge minio-server >&2
+    install_from_conda minio minio-server
+}
+
+# The tools that check deploy/, which is tested on Linux alone.
+need_deploy_tools() {
+    export DEPLOY_TOOLS="$cache/deploy/bin"
+    [ "$(uname)" = Linux ] || return 0
+    have systemd-analyze || install_packages systemd
+    [ -x "$DEPLOY_TOOLS/helm" ] ||
+        install_from_conda deploy kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-helm=4 etcd docker-compose
+    [ ! -x "$DEPLOY_TOOLS/promtool" ] || return 0
+    # Unpacked, since installing it would start a server. Newer releases have promtool in a package of its own.
+    local folder="$cache/deploy/prometheus" package
+    as_root apt-get update -qq
+    mkdir -p "$folder"
+    for package in $(apt-cache search --names-only '^(prometheus|promtool)$' | cut -d' ' -f1); do
+        (cd "$folder" && apt-get download -qq "$package" && dpkg-deb --extract "$package"_*.deb .) >&2
+    done
+    ln -sf "$folder"/usr/bin/{prometheus,promtool} "$DEPLOY_TOOLS"
 }
 
 need_npm() { have npm || install_packages "nodejs npm" node; }
