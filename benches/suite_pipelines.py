@@ -190,4 +190,35 @@ def feed(run: Run) -> Iterator[Result]:
     )
 
 
-PARTS = [ingest, patch, delete, feed]
+def measure_reshard(setup: Setup, remembered: int) -> Figures:
+    """The longest that a writer of 10,000 rows a second waits while a table goes from two shards to eight, and to three."""
+    schema, waits, is_over = pa.schema({"id": pa.int64(), "lsn": pa.int64()}), [], threading.Event()
+    with ours.running(setup) as node:
+        table = node.db.create_table("docs", schema, key="id", sequence="lsn", shards=2, feed=3600)
+        keys = np.arange(remembered)
+        table.write_stream(map(pennon.Delete, cut(pa.table([keys, keys], schema), 100_000)))
+        settle(node, table)
+
+        def write() -> None:
+            while not is_over.wait(0.01):
+                keys = np.arange(100) + remembered + 100 * len(waits)
+                waits.append(seconds(lambda keys=keys: table.upsert(pa.table([keys, keys], schema))))
+
+        writer = threading.Thread(target=write)
+        writer.start()
+        for shards in (8, 3):
+            node.db.open_table("docs").reshard(shards)
+            time.sleep(1)
+        is_over.set()
+        writer.join()
+        assert table.count() == 100 * len(waits) and table.upsert([{"id": 1, "lsn": 0}]).skipped == 1
+        return {"wait_ms": 1000 * max(waits)}
+
+
+def reshard(run: Run) -> Iterator[Result]:
+    for remembered in (1000, run.setup.scaled(10 * TABLE_ROWS)):
+        wait = run.pennon(measure_reshard, remembered)["wait_ms"]
+        yield Result(f"The longest write during a resharding, {remembered:,} deleted keys remembered", show(wait, "ms"))
+
+
+PARTS = [ingest, patch, delete, feed, reshard]

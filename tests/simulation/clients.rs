@@ -16,6 +16,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
 use super::history::History;
+use super::plan::{CELLS, pick};
 use crate::kit::{Row, Snapshot, feed, get, oracle};
 
 pub const TABLE: &str = "docs";
@@ -120,6 +121,10 @@ impl Client {
             Err(Error::Invalid(reason) | Error::AlreadyExists(reason)) if reason.contains(SPARE) => Ok(()),
             outcome => outcome.map(drop),
         }
+    }
+
+    pub async fn reshard(&mut self) -> Result<()> {
+        self.catalog.reshard(TABLE, pick(&mut self.random, [1, 2, 3, CELLS]), None).await.map(drop)
     }
 
     /// Fails as the table's background work does.

@@ -3,13 +3,17 @@
 //! The WAL says in which order a shard's writes count, and nothing more: the model applies what the
 //! clients sent, in that order, as each entry becomes durable. A read must then equal one of the
 //! model's states, and not one from before a write that was acknowledged when the read began.
+//!
+//! The model is kept for each cell: the keys that share a shard under every count that the table may be given.
 
 use std::collections::BTreeMap;
 use std::io::Cursor;
 
 use arrow::array::Int64Array;
 use arrow::ipc::reader::StreamReader;
+use object_store::path::Path;
 use pennon::format::bucket::buckets;
+use pennon::format::dataset::Settings;
 use pennon::format::shard_paths::{Numbered, ShardPaths};
 use pennon::table::Table;
 use serde::Deserialize;
@@ -29,8 +33,11 @@ pub struct WriteId {
 #[derive(Default)]
 pub struct History {
     sent: BTreeMap<WriteId, Write>,
+    mem_wal_root: Path,
+    /// Of every sharding so far.
     shards: Vec<Shard>,
-    shard_of_key: Vec<u32>,
+    cells: Vec<Cell>,
+    cell_of_key: Vec<u32>,
     /// By producer, the number of its last acknowledged write.
     acknowledged: BTreeMap<String, u64>,
     /// How far the change feed has been read, if the table has one.
@@ -41,21 +48,27 @@ pub struct History {
 struct Shard {
     wal: Numbered,
     position: u64,
+    /// Its sharding's.
+    since: u64,
+    cells: Vec<usize>,
+}
+
+struct Cell {
     model: Model,
     /// Its rows at first, and after each write.
     states: Vec<Vec<Row>>,
     /// What led to each state.
     changes: Vec<Vec<Changed>>,
-    /// The state that each write led to.
-    places: BTreeMap<WriteId, usize>,
+    /// The state that each write led to, and the sharding that logged it.
+    places: BTreeMap<WriteId, (usize, u64)>,
     /// The state after the last acknowledged write.
     acknowledged: usize,
 }
 
-/// For each shard, the oldest state that a read may see.
+/// For each cell, the oldest state that a read may see.
 pub struct Floor(Vec<usize>);
 
-/// A cursor, and the state of each shard that the changes before it lead to.
+/// A cursor, and the state of each cell that the changes before it lead to.
 #[derive(Clone)]
 pub struct Bookmark {
     pub cursor: String,
@@ -63,22 +76,32 @@ pub struct Bookmark {
 }
 
 impl History {
-    /// Begins with a new table.
-    pub fn follow(&mut self, table: &Table, cursor: Option<String>) {
-        let root = table.shards().base().dataset().mem_wal_root();
-        for shard in table.shards().shards() {
-            self.shards.push(Shard {
-                wal: ShardPaths::new(&root, shard.id()).wal,
-                position: shard.status().wal_position,
-                model: if table.sequence_column().is_some() { Model::with_sequence() } else { Model::default() },
-                changes: vec![Vec::new()],
-                states: vec![Vec::new()],
-                places: BTreeMap::new(),
-                acknowledged: 0,
-            });
+    /// Begins with a new table. Every count of its shards is to divide `cells`.
+    pub fn follow(&mut self, table: &Table, cursor: Option<String>, cells: u32) {
+        let cell = |_| Cell {
+            model: if table.sequence_column().is_some() { Model::with_sequence() } else { Model::default() },
+            changes: vec![Vec::new()],
+            states: vec![Vec::new()],
+            places: BTreeMap::new(),
+            acknowledged: 0,
+        };
+        let base = table.shards().base();
+        (self.cells, self.mem_wal_root) = ((0..cells).map(cell).collect(), base.dataset().mem_wal_root());
+        self.add_shards(base.dataset().settings().unwrap());
+        for (known, shard) in self.shards.iter_mut().zip(table.shards().shards()) {
+            known.position = shard.status().wal_position;
         }
-        self.bookmark = cursor.map(|cursor| Bookmark { cursor, states: vec![0; self.shards.len()] });
-        self.shard_of_key = buckets(&Int64Array::from_iter_values(0..KEYS), self.shards.len() as u32).unwrap();
+        self.bookmark = cursor.map(|cursor| Bookmark { cursor, states: vec![0; self.cells.len()] });
+        self.cell_of_key = buckets(&Int64Array::from_iter_values(0..KEYS), cells).unwrap();
+    }
+
+    fn add_shards(&mut self, settings: &Settings) {
+        let sharding = settings.sharding();
+        for (bucket, id) in sharding.ids(&settings.incarnation).into_iter().enumerate() {
+            let cells = (bucket..self.cells.len()).step_by(sharding.shards as usize).collect();
+            let wal = ShardPaths::new(&self.mem_wal_root, id).wal;
+            self.shards.push(Shard { wal, position: 0, since: sharding.since, cells });
+        }
     }
 
     /// Gives a producer's next write its number.
@@ -101,6 +124,16 @@ impl History {
     /// Takes note of an object that has become durable.
     pub fn stored(&mut self, object: &Object) {
         let path = &object.meta.location;
+        // A base version has its settings as JSON.
+        if path.extension() == Some("manifest")
+            && let Some(start) = memchr::memmem::find(&object.bytes, br#"{"incarnation""#)
+        {
+            let settings = Settings::deserialize(&mut serde_json::Deserializer::from_slice(&object.bytes[start..]));
+            let settings = settings.unwrap();
+            if self.shards.last().is_some_and(|shard| shard.since < settings.sharded_since) {
+                self.add_shards(&settings);
+            }
+        }
         let Some(number) = self.shards.iter().position(|shard| path.prefix_matches(&shard.wal.folder)) else { return };
         let position = self.shards[number].wal.number(path).unwrap();
         // A put into a slot that cleanup has emptied counts for nothing.
@@ -111,44 +144,57 @@ impl History {
         self.shards[number].position = position;
         let schema = StreamReader::try_new(Cursor::new(&object.bytes), None).unwrap().schema();
         let ids = schema.metadata.get("pennon_batches").map(|ids| serde_json::from_str::<Vec<WriteId>>(ids).unwrap());
-        ids.into_iter().flatten().for_each(|id| self.apply(number, id));
-    }
-
-    fn apply(&mut self, number: usize, id: WriteId) {
-        for (earlier, write) in self.writes_after(&id.producer, 0).filter(|(earlier, _)| earlier.number < id.number) {
-            let is_logged = self.shards[number].places.contains_key(earlier);
-            assert!(is_logged || !self.touches(write, number), "{id:?} overtook {earlier:?} in shard {number}");
+        for id in ids.into_iter().flatten() {
+            let Shard { since, cells, .. } = &self.shards[number];
+            assert_eq!(
+                *since,
+                self.shards.last().unwrap().since,
+                "{id:?} is logged in a shard that the table has left"
+            );
+            let since = *since;
+            cells.clone().into_iter().for_each(|cell| self.apply(cell, since, id.clone()));
         }
-        let changes = self.shards[number].model.apply(&self.sent[&id]);
-        let (changes, mut rows) = (self.own_changes(number, &changes), self.shards[number].model.rows());
-        rows.retain(|row| self.shard_of(row.id) == number);
-        let shard = &mut self.shards[number];
-        assert!(!shard.places.contains_key(&id), "{id:?} is applied twice in shard {number}");
-        shard.places.insert(id, shard.states.len());
-        shard.states.push(rows);
-        shard.changes.push(changes);
     }
 
-    fn touches(&self, write: &Write, shard: usize) -> bool {
-        matches!(write, Write::Replace { .. }) || write.ids().iter().any(|&id| self.shard_of(id) == shard)
+    fn apply(&mut self, number: usize, since: u64, id: WriteId) {
+        // A new shard leaves out the rows that an old one had.
+        if self.cells[number].places.get(&id).is_some_and(|(_, logged_by)| *logged_by < since) {
+            return;
+        }
+        for (earlier, write) in self.writes_after(&id.producer, 0).filter(|(earlier, _)| earlier.number < id.number) {
+            let is_logged = self.cells[number].places.contains_key(earlier);
+            assert!(is_logged || !self.touches(write, number), "{id:?} overtook {earlier:?} in cell {number}");
+        }
+        let changes = self.cells[number].model.apply(&self.sent[&id]);
+        let (changes, mut rows) = (self.own_changes(number, &changes), self.cells[number].model.rows());
+        rows.retain(|row| self.cell_of(row.id) == number);
+        let cell = &mut self.cells[number];
+        assert!(!cell.places.contains_key(&id), "{id:?} is applied twice in cell {number}");
+        cell.places.insert(id, (cell.states.len(), since));
+        cell.states.push(rows);
+        cell.changes.push(changes);
     }
 
-    fn shard_of(&self, id: i64) -> usize {
-        self.shard_of_key[id as usize] as usize
+    fn touches(&self, write: &Write, cell: usize) -> bool {
+        matches!(write, Write::Replace { .. }) || write.ids().iter().any(|&id| self.cell_of(id) == cell)
     }
 
-    fn own_changes(&self, shard: usize, changes: &[Changed]) -> Vec<Changed> {
-        let is_own = |(old, new): &&Changed| old.iter().chain(new).all(|row| self.shard_of(row.id) == shard);
+    fn cell_of(&self, id: i64) -> usize {
+        self.cell_of_key[id as usize] as usize
+    }
+
+    fn own_changes(&self, cell: usize, changes: &[Changed]) -> Vec<Changed> {
+        let is_own = |(old, new): &&Changed| old.iter().chain(new).all(|row| self.cell_of(row.id) == cell);
         changes.iter().filter(is_own).cloned().collect()
     }
 
     pub fn acknowledge(&mut self, id: &WriteId) {
-        for number in 0..self.shards.len() {
+        for number in 0..self.cells.len() {
             let is_touched = self.touches(&self.sent[id], number);
-            let shard = &mut self.shards[number];
-            match shard.places.get(id) {
-                Some(&place) => shard.acknowledged = shard.acknowledged.max(place),
-                None => assert!(!is_touched, "{id:?} is acknowledged, and is not durable in shard {number}"),
+            let cell = &mut self.cells[number];
+            match cell.places.get(id) {
+                Some(&(place, _)) => cell.acknowledged = cell.acknowledged.max(place),
+                None => assert!(!is_touched, "{id:?} is acknowledged, and is not durable in cell {number}"),
             }
         }
         let last = self.acknowledged.entry(id.producer.clone()).or_default();
@@ -161,25 +207,25 @@ impl History {
 
     /// Call this before a read begins.
     pub fn floor(&self) -> Floor {
-        Floor(self.shards.iter().map(|shard| shard.acknowledged).collect())
+        Floor(self.cells.iter().map(|cell| cell.acknowledged).collect())
     }
 
     /// For a read that must see all that is in the WAL.
     pub fn newest(&self) -> Floor {
-        Floor(self.shards.iter().map(|shard| shard.states.len() - 1).collect())
+        Floor(self.cells.iter().map(|cell| cell.states.len() - 1).collect())
     }
 
     /// `rows` are in the order of their ids. They are the whole table, or what was found of `ids`.
     pub fn check(&mut self, floor: &Floor, ids: Option<&[i64]>, rows: &[Row]) {
         let is_asked = |row: &&Row| ids.is_none_or(|ids| ids.contains(&row.id));
-        for (number, (shard, &floor)) in self.shards.iter().zip(&floor.0).enumerate() {
-            let read: Vec<_> = rows.iter().filter(|row| self.shard_of(row.id) == number).collect();
+        for (number, (cell, &floor)) in self.cells.iter().zip(&floor.0).enumerate() {
+            let read: Vec<_> = rows.iter().filter(|row| self.cell_of(row.id) == number).collect();
             let matches = |state: &Vec<Row>| state.iter().filter(is_asked).eq(read.iter().copied());
-            if !shard.states[floor..].iter().any(matches) {
-                let expected: Vec<_> = shard.states[floor].iter().filter(is_asked).collect();
+            if !cell.states[floor..].iter().any(matches) {
+                let expected: Vec<_> = cell.states[floor].iter().filter(is_asked).collect();
                 panic!(
-                    "a read of shard {number} must see state {floor} or a later one, and sees {:?}\nit has {:?}\nit lacks {:?}",
-                    shard.states.iter().rposition(matches),
+                    "a read of cell {number} must see state {floor} or a later one, and sees {:?}\nit has {:?}\nit lacks {:?}",
+                    cell.states.iter().rposition(matches),
                     Vec::from_iter(read.iter().filter(|row| !expected.contains(row))),
                     Vec::from_iter(expected.iter().filter(|row| !read.contains(row))),
                 );
@@ -190,14 +236,14 @@ impl History {
 
     /// `changes` were read from `from` up to `cursor`. None may be missing, repeated or out of its key's order.
     pub fn check_feed(&mut self, floor: &Floor, from: &Bookmark, changes: &[Changed], cursor: String) {
-        let reached = |(number, shard): (usize, &Shard)| {
+        let reached = |(number, cell): (usize, &Cell)| {
             let (read, first) = (feed::by_key(self.own_changes(number, changes)), from.states[number]);
-            let up_to = |last: usize| feed::by_key(shard.changes[first + 1..last + 1].concat());
+            let up_to = |last: usize| feed::by_key(cell.changes[first + 1..last + 1].concat());
             let least = floor.0[number].max(first);
-            let last = (least..shard.states.len()).find(|&last| up_to(last) == read);
-            last.unwrap_or_else(|| panic!("the feed of shard {number} gives {read:?}\nand not {:?}", up_to(least)))
+            let last = (least..cell.states.len()).find(|&last| up_to(last) == read);
+            last.unwrap_or_else(|| panic!("the feed of cell {number} gives {read:?}\nand not {:?}", up_to(least)))
         };
-        self.bookmark = Some(Bookmark { cursor, states: self.shards.iter().enumerate().map(reached).collect() });
+        self.bookmark = Some(Bookmark { cursor, states: self.cells.iter().enumerate().map(reached).collect() });
         self.checked_reads += 1;
     }
 }

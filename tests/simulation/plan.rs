@@ -55,6 +55,8 @@ pub struct Doom {
     part: Option<&'static str>,
 }
 
+pub const CELLS: u32 = 6;
+
 #[derive(Debug)]
 pub struct Plan {
     /// In a folder, a name shows before it is durable. In a bucket, a request can outlive its sender.
@@ -69,10 +71,12 @@ pub struct Plan {
     pub settings: Settings,
     pub definition: Definition,
     pub steps: usize,
+    /// Whether clients change the number of shards, to any that divides `CELLS`.
+    pub reshards: bool,
 }
 
 impl Plan {
-    pub fn new(random: &mut StdRng) -> Self {
+    pub fn new(seed: u64, random: &mut StdRng) -> Self {
         use {Fault::*, Trouble::*};
         let is_folder = random.random_bool(0.5);
         let mut faults = vec![Fail, LoseReply, SlowRequest, SlowReply];
@@ -106,6 +110,7 @@ impl Plan {
             page_length: pick(random, [7, 1000, 1000]),
             fault_rate: pick(random, [0.002, 0.01, 0.04, 0.1]),
             steps: pick(random, [20, 20, 30, 30, 30, 40, 40, 120]),
+            reshards: seed % 4 == 3,
             faults,
             troubles,
             memory,

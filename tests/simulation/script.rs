@@ -13,7 +13,7 @@ use tokio::task::JoinHandle;
 
 use super::clients::{ANONYMOUS, Client, TABLE};
 use super::disk::Disk;
-use super::plan::{Doom, Fault, Trouble, pick};
+use super::plan::{CELLS, Doom, Fault, Trouble, pick};
 use super::world::{NodeId, Record, World};
 use crate::kit::{GENERATION, Row, WAL, read_with_stock_lance};
 
@@ -53,10 +53,11 @@ impl Script {
 
     fn create(&mut self) {
         let (node, definition) = (self.start(), self.world.plan.definition.clone());
+        let cells = if self.world.plan.reshards { CELLS } else { definition.shards };
         let create = |client: Client| async move {
             let table = client.catalog.create(TABLE, definition).await?;
             let cursor = table.cursors().await.ok().map(|(earliest, _)| earliest);
-            client.history.lock().follow(&table, cursor);
+            client.history.lock().follow(&table, cursor, cells);
             Result::<()>::Ok(())
         };
         self.finish(node, "create", create).unwrap();
@@ -76,6 +77,9 @@ impl Script {
                 (Some(node), 50..62) => self.call(node, "get", |mut client| async move { client.get().await }),
                 (Some(node), 62..75) => {
                     self.call(node, "read", |mut client| async move { client.read().await.map(drop) })
+                }
+                (Some(node), 75..78) if self.world.plan.reshards => {
+                    self.call(node, "reshard", |mut client| async move { client.reshard().await })
                 }
                 (Some(node), 75..79) => self.call(node, "status", |client| async move { client.status().await }),
                 (Some(node), 79..86) => self.job(node),

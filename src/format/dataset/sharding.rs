@@ -36,6 +36,18 @@ pub struct Retired {
     pub feed: Option<u64>,
 }
 
+impl Sharding {
+    /// A table's first shards have the ids that LanceDB gives them. Later ones have ids that no shard has had.
+    pub fn ids(self, incarnation: &str) -> Vec<Uuid> {
+        let name = |bucket| match self.since {
+            0 if self.shards == 1 => "unsharded".into(),
+            0 => format!("bucket-{bucket}"),
+            since => format!("{incarnation}/{since}/bucket-{bucket}"),
+        };
+        (0..self.shards).map(|bucket| Uuid::new_v5(&SHARD_NAMESPACE, name(bucket).as_bytes())).collect()
+    }
+}
+
 impl Retired {
     pub fn age(&self, now: DateTime<Utc>) -> Duration {
         // `sealed_at` is rounded down.
@@ -81,15 +93,8 @@ impl Dataset {
         self.ids_of(self.sharding())
     }
 
-    /// A table's first shards have the ids that LanceDB gives them. Later ones have ids that no shard has had.
-    pub fn ids_of(&self, Sharding { since, shards, .. }: Sharding) -> Vec<Uuid> {
-        let incarnation = self.settings().map_or("", |settings| &settings.incarnation);
-        let name = |bucket| match since {
-            0 if shards == 1 => "unsharded".into(),
-            0 => format!("bucket-{bucket}"),
-            _ => format!("{incarnation}/{since}/bucket-{bucket}"),
-        };
-        (0..shards).map(|bucket| Uuid::new_v5(&SHARD_NAMESPACE, name(bucket).as_bytes())).collect()
+    pub fn ids_of(&self, sharding: Sharding) -> Vec<Uuid> {
+        sharding.ids(self.settings().map_or("", |settings| &settings.incarnation))
     }
 
     /// Each with its bucket.

@@ -100,7 +100,7 @@ impl World {
     pub fn new(seed: u64, is_printed: bool) -> Self {
         HAS_PANICKED.store(false, Ordering::Relaxed);
         let mut random = StdRng::seed_from_u64(seed);
-        let plan = Plan::new(&mut random);
+        let plan = Plan::new(seed, &mut random);
         if is_printed {
             println!("{plan:?}");
         }
