@@ -4,6 +4,9 @@
 //! fragments are joined only where the result is several times the largest of them. A row is then
 //! rewritten a logarithmic number of times. And in what is left, each fragment is a fixed share of
 //! all the smaller ones together, so their number is logarithmic too.
+//!
+//! After a resharding, the fragments of the old shards are rewritten once, as fragments of the new ones. Until then
+//! every merge looks for its keys in them, and every owner searches them.
 
 use std::collections::BTreeMap;
 
@@ -24,6 +27,8 @@ const FOREIGN_FULL_ROWS: u64 = 1 << 19;
 /// A result stays within S3's 10,000 parts of 5 MiB, and its bitmaps within a few MiB.
 const MAX_BYTES: u64 = 32 << 30;
 const MAX_ROWS: u64 = 1 << 26;
+/// The fragments of old shards are taken in groups that give each new shard about so many rows.
+const SPLIT_ROWS: u64 = 1 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(in crate::maintenance) enum Effort {
@@ -33,11 +38,12 @@ pub(in crate::maintenance) enum Effort {
     Full,
 }
 
-/// Fragments that become one.
+/// Fragments that become one, or one for each shard.
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Plan {
     /// The shard that owns all their keys, if one is known to.
     pub shard: Option<Uuid>,
+    pub splits: bool,
     /// In ascending order.
     pub fragments: Vec<u32>,
     pub live_rows: u64,
@@ -74,7 +80,8 @@ impl Size {
 
 /// Rewrites that share no fragment, the cheapest first. `is_free` is asked about each fragment's id and live rows.
 pub(super) fn plan(dataset: &Dataset, effort: Effort, is_free: impl Fn(u32, u64) -> bool) -> Vec<Plan> {
-    let only_shard = <[Uuid; 1]>::try_from(dataset.shard_ids()).ok().map(|[shard]| shard);
+    let ids = dataset.shard_ids();
+    let only_shard = ids.first().filter(|_| ids.len() == 1).copied();
     let mut shards: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for fragment in dataset.fragments() {
         let size = Size::of(fragment);
@@ -82,14 +89,21 @@ pub(super) fn plan(dataset: &Dataset, effort: Effort, is_free: impl Fn(u32, u64)
             shards.entry(only_shard.or(layout::shard_of(fragment))).or_default().push(size);
         }
     }
-    let mut plans = Vec::new();
+    let plan = |shard, splits, group: Vec<Size>| {
+        let mut fragments: Vec<_> = group.iter().map(|size| size.id).collect();
+        fragments.sort_unstable();
+        Plan { shard, splits, fragments, effort, live_rows: group.iter().map(|size| size.live).sum() }
+    };
+    let (mut plans, mut of_old_shards) = (Vec::new(), Vec::new());
     for (shard, sizes) in shards {
-        for group in groups(sizes, effort) {
-            let mut fragments: Vec<_> = group.iter().map(|size| size.id).collect();
-            fragments.sort_unstable();
-            plans.push(Plan { shard, fragments, effort, live_rows: group.iter().map(|size| size.live).sum() });
+        if shard.is_some_and(|shard| !ids.contains(&shard)) {
+            of_old_shards.extend(sizes);
+        } else {
+            plans.extend(groups(sizes, effort).into_iter().map(|group| plan(shard, false, group)));
         }
     }
+    let split_rows = MAX_ROWS.min(ids.len() as u64 * SPLIT_ROWS);
+    plans.extend(within_limits(of_old_shards, split_rows).into_iter().map(|group| plan(None, true, group)));
     plans.sort_by_key(|plan| plan.live_rows);
     plans
 }
@@ -100,19 +114,24 @@ fn groups(mut sizes: Vec<Size>, effort: Effort) -> Vec<Vec<Size>> {
         Effort::Due => due(sizes),
         Effort::Full => full(sizes),
     };
+    let mut groups = within_limits(chosen, MAX_ROWS);
+    groups.retain(|group| group.len() > 1 || group[0].dead > 0);
+    groups
+}
+
+fn within_limits(sizes: Vec<Size>, max_rows: u64) -> Vec<Vec<Size>> {
     let mut groups: Vec<Vec<Size>> = Vec::new();
     let (mut rows, mut bytes) = (0, 0);
-    for size in chosen {
+    for size in sizes {
         (rows, bytes) = (rows + size.live, bytes + size.live_bytes);
         match groups.last_mut() {
-            Some(group) if rows <= MAX_ROWS && bytes <= MAX_BYTES => group.push(size),
+            Some(group) if rows <= max_rows && bytes <= MAX_BYTES => group.push(size),
             _ => {
                 (rows, bytes) = (size.live, size.live_bytes);
                 groups.push(vec![size]);
             }
         }
     }
-    groups.retain(|group| group.len() > 1 || group[0].dead > 0);
     groups
 }
 

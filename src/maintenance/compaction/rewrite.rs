@@ -1,19 +1,23 @@
-//! Writes the live rows of some fragments as one, and commits it in their place with its indexes.
+//! Writes the live rows of some fragments as one, or as one for each shard, and commits that in their place with its indexes.
 //!
 //! The table moves on meanwhile. Whatever happens to one of the old rows, be it rewritten by a
 //! merge, deleted, or moved by another program, it stops being live where it was. So the commit
 //! deletes the copies of exactly those rows, and the result holds the same rows as the version before.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::TryStreamExt;
 use lance_table::format::{Fragment, IndexMetadata};
+use uuid::Uuid;
 
 use super::plan::{Effort, Plan};
+use crate::budget::Reservation;
 use crate::error::Result;
+use crate::format::bucket::buckets;
 use crate::format::dataset::{Edit, layout, write_deletions};
 use crate::format::file::FragmentWriter;
-use crate::index::{Bits, RowSet};
+use crate::index::{Bits, RowId, RowSet};
 use crate::maintenance::base::{Base, REWRITE_GAP, Turn};
 use crate::maintenance::head::{Head, MAX_LOSSES, contended};
 use crate::maintenance::staging::Staging;
@@ -26,11 +30,44 @@ pub(in crate::maintenance) const COPY_BYTES: usize = 64 << 20;
 /// A rewrite whose files are durable.
 pub(super) struct Rewrite {
     began: Head,
-    /// The n-th of these is row n of the new fragment.
-    copied: RowSet,
-    fragment: Fragment,
+    copied: Copied,
+    /// Each new fragment, with the bucket whose rows it has.
+    fragments: Vec<(u16, Fragment)>,
     indexes: Vec<IndexMetadata>,
     effort: Effort,
+}
+
+/// The rows that a rewrite copies. The n-th of those in a bucket is row n of that bucket's new fragment.
+struct Copied {
+    rows: RowSet,
+    /// Of each row, or none if they all count as bucket 0.
+    buckets: Vec<u16>,
+    _memory: Reservation,
+}
+
+impl Copied {
+    async fn new(head: &Head, plan: &Plan) -> Result<Self> {
+        let rows = head.segment.rows().in_fragments(|id| plan.fragments.contains(&id));
+        let sharding = head.dataset().sharding();
+        let column = sharding.column.filter(|_| plan.splits);
+        let mut found = Vec::<u16>::with_capacity(column.map_or(0, |_| rows.count()));
+        let memory = head.dataset().store().budget().reserve(found.capacity() * size_of::<u16>());
+        if let Some(column) = column {
+            let mut chunks = head.segment.scan_once(rows.clone(), vec![column]);
+            while let Some(chunk) = chunks.try_next().await? {
+                found.extend(buckets(&chunk.columns[0], sharding.shards)?.into_iter().map(|bucket| bucket as u16));
+            }
+        }
+        Ok(Self { rows, buckets: found, _memory: memory })
+    }
+
+    fn with_buckets(&self) -> impl Iterator<Item = (RowId, u16)> {
+        self.rows.iter().zip(self.buckets.iter().copied().chain(std::iter::repeat(0)))
+    }
+
+    fn in_bucket(&self, wanted: u16) -> impl Iterator<Item = RowId> {
+        self.with_buckets().filter(move |(_, bucket)| *bucket == wanted).map(|(row, _)| row)
+    }
 }
 
 impl Rewrite {
@@ -49,31 +86,26 @@ impl Rewrite {
         staging: &Staging,
         progress: &Progress,
     ) -> Result<Option<Self>> {
-        let copied = began.segment.rows().in_fragments(|id| plan.fragments.contains(&id));
-        if copied.is_empty() {
+        let copied = Copied::new(&began, plan).await?;
+        if copied.rows.is_empty() {
             return Ok(None);
         }
-        progress.stage(&format!("rewriting {} rows of {} fragments", copied.count(), plan.fragments.len()));
-        let mut fragment = copy_rows(&began, plan, &copied, staging, progress).await?;
-        let id = paced_turn(base, plan.effort).await?.reserve_fragments(1).await?;
-        fragment.id = id.into();
-
-        let preview = began.dataset().preview(&Edit { added: vec![fragment.clone()], ..Edit::default() })?;
-        let segment = Arc::new(StoredSegment::open("base".into(), Arc::new(preview), began.schema.clone()).await?);
-        if !began.schema.key().is_empty() {
-            let folder = segment.dataset().key_index(&fragment);
-            staging.folder(&folder);
-            let bytes = keys::write_key_index(&segment, &began.schema, &fragment, &folder).await?;
-            progress.add(|report| report.bytes_written += bytes);
+        progress.stage(&format!("rewriting {} rows of {} fragments", copied.rows.count(), plan.fragments.len()));
+        let (ids, mut buckets, mut fragments) = (began.dataset().shard_ids(), BTreeSet::new(), Vec::new());
+        buckets.extend(copied.with_buckets().map(|(_, bucket)| bucket));
+        for bucket in buckets {
+            let mut rows = RowSet::default();
+            copied.in_bucket(bucket).for_each(|row| rows.insert(row));
+            let shard = if plan.splits { Some(ids[usize::from(bucket)]) } else { plan.shard };
+            fragments.push((bucket, copy_rows(&began, shard, rows, staging, progress).await?));
         }
-        // One at a time, since each may take a whole job's memory.
-        let (rows, mut indexes) = (segment.rows().in_fragments(|other| other == id), Vec::new());
-        for spec in &began.native {
-            progress.stage(&format!("building {} over {} rows", spec.name, rows.count()));
-            indexes.push(indexes::build(&segment, &began.schema, spec, &rows, staging).await?);
+        let first_id = paced_turn(base, plan.effort).await?.reserve_fragments(fragments.len() as u32).await?;
+        let mut indexes = Vec::new();
+        for (id, (_, fragment)) in (first_id..).zip(&mut fragments) {
+            fragment.id = id.into();
+            indexes.extend(index(&began, fragment, staging, progress).await?);
         }
-        progress.add(|report| report.bytes_written += indexes::bytes(&indexes));
-        Ok(Some(Self { began, copied, fragment, indexes, effort: plan.effort }))
+        Ok(Some(Self { began, copied, fragments, indexes, effort: plan.effort }))
     }
 
     /// Says whether it committed. If not, its files are left to cleanup.
@@ -83,7 +115,7 @@ impl Rewrite {
             let Some((edit, bytes)) = self.resolve(turn.head()).await? else { return Ok(false) };
             if turn.commit(&self.began, &edit).await? {
                 progress.add(|report| {
-                    report.rows_rewritten += self.copied.count() as u64;
+                    report.rows_rewritten += self.copied.rows.count() as u64;
                     report.bytes_written += bytes;
                 });
                 return Ok(true);
@@ -92,20 +124,26 @@ impl Rewrite {
         Err(contended(self.began.dataset()))
     }
 
-    /// The commit for this very version, and the bytes of its deletion file.
+    /// The commit for this very version, and the bytes of its deletion files.
     async fn resolve(&self, head: &Head) -> Result<Option<(Edit, u64)>> {
-        let left = head.segment.rows().in_fragments(|id| self.copied.fragment(id).is_some());
+        let left = head.segment.rows().in_fragments(|id| self.copied.rows.fragment(id).is_some());
         if left.is_empty() || !self.still_fits(head, &left) {
             return Ok(None);
         }
-        let live: Bits =
-            (0..).zip(self.copied.iter()).filter(|(_, old)| left.contains(*old)).map(|(new, _)| new).collect();
-        let (dataset, mut fragment) = (head.dataset(), self.fragment.clone());
-        let bytes =
-            write_deletions(dataset.store(), dataset.root(), dataset.version(), &mut fragment, Arc::new(live)).await?;
+        let (dataset, mut added, mut bytes) = (head.dataset(), Vec::new(), 0);
+        for (bucket, fragment) in &self.fragments {
+            let rows = (0..).zip(self.copied.in_bucket(*bucket));
+            let live: Bits = rows.filter(|(_, old)| left.contains(*old)).map(|(new, _)| new).collect();
+            if live.count() > 0 {
+                let (mut fragment, live) = (fragment.clone(), Arc::new(live));
+                bytes +=
+                    write_deletions(dataset.store(), dataset.root(), dataset.version(), &mut fragment, live).await?;
+                added.push(fragment);
+            }
+        }
         let is_wanted = |index: &&IndexMetadata| indexes::is_same_index(&self.began, head, &index.name);
         let edit = Edit {
-            added: vec![fragment],
+            added,
             removed: left.fragments().map(|(id, _)| id).collect(),
             is_rewrite: true,
             added_indexes: self.indexes.iter().filter(is_wanted).cloned().collect(),
@@ -116,13 +154,13 @@ impl Rewrite {
 
     /// Another program may have changed columns, or restored an old version, which brings rows and ids back.
     fn still_fits(&self, head: &Head, left: &RowSet) -> bool {
-        let (then, now, id) = (self.began.dataset(), head.dataset(), self.fragment.id as u32);
+        let (then, now) = (self.began.dataset(), head.dataset());
+        let is_reserved = |id| id < now.next_fragment_id() && now.fragment(id).is_none();
         let has_same_files = |id| then.fragment(id).map(|old| &old.files) == now.fragment(id).map(|old| &old.files);
         then.manifest().schema.fields == now.manifest().schema.fields
             && left.fragments().all(|(id, _)| has_same_files(id))
-            && left.difference(&self.copied).is_empty()
-            && id < now.next_fragment_id()
-            && now.fragment(id).is_none()
+            && left.difference(&self.copied.rows).is_empty()
+            && self.fragments.iter().all(|(_, fragment)| is_reserved(fragment.id as u32))
     }
 }
 
@@ -133,20 +171,40 @@ async fn paced_turn(base: &Base, effort: Effort) -> Result<Turn<'_>> {
     base.turn().await
 }
 
+/// Writes a new fragment's key index, and one segment of each other index.
+async fn index(head: &Head, fragment: &Fragment, staging: &Staging, progress: &Progress) -> Result<Vec<IndexMetadata>> {
+    let preview = head.dataset().preview(&Edit { added: vec![fragment.clone()], ..Edit::default() })?;
+    let segment = Arc::new(StoredSegment::open("base".into(), Arc::new(preview), head.schema.clone()).await?);
+    if !head.schema.key().is_empty() {
+        let folder = segment.dataset().key_index(fragment);
+        staging.folder(&folder);
+        let bytes = keys::write_key_index(&segment, &head.schema, fragment, &folder).await?;
+        progress.add(|report| report.bytes_written += bytes);
+    }
+    // One at a time, since each may take a whole job's memory.
+    let (rows, mut indexes) = (segment.rows().in_fragments(|id| u64::from(id) == fragment.id), Vec::new());
+    for spec in &head.native {
+        progress.stage(&format!("building {} over {} rows", spec.name, rows.count()));
+        indexes.push(indexes::build(&segment, &head.schema, spec, &rows, staging).await?);
+    }
+    progress.add(|report| report.bytes_written += indexes::bytes(&indexes));
+    Ok(indexes)
+}
+
 async fn copy_rows(
     head: &Head,
-    plan: &Plan,
-    rows: &RowSet,
+    shard: Option<Uuid>,
+    rows: RowSet,
     staging: &Staging,
     progress: &Progress,
 ) -> Result<Fragment> {
     let dataset = head.dataset();
     let (store, root) = (dataset.store(), dataset.root());
     let _memory = store.budget().reserve(COPY_BYTES.min(store.budget().job_bytes()));
-    let name = layout::new_data_file(plan.shard);
+    let name = layout::new_data_file(shard);
     staging.data_file(dataset, &name);
     let mut writer = FragmentWriter::named(store, root, name, head.schema.lance(), dataset.file_version()).await?;
-    let mut chunks = head.segment.scan_once(rows.clone(), head.schema.columns().to_vec());
+    let mut chunks = head.segment.scan_once(rows, head.schema.columns().to_vec());
     while let Some(chunk) = chunks.try_next().await? {
         writer.write_columns(&chunk.columns).await?;
     }
