@@ -191,7 +191,7 @@ def feed(run: Run) -> Iterator[Result]:
 
 
 def measure_reshard(setup: Setup, remembered: int) -> Figures:
-    """The longest that a writer of 10,000 rows a second waits while a table goes from two shards to eight, and to three."""
+    """The longest that a writer of 10,000 rows a second waits while 2 shards become 8, and then 3."""
     schema, waits, is_over = pa.schema({"id": pa.int64(), "lsn": pa.int64()}), [], threading.Event()
     with ours.running(setup) as node:
         table = node.db.create_table("docs", schema, key="id", sequence="lsn", shards=2, feed=3600)

@@ -42,8 +42,9 @@ pub(super) async fn run(base: &Base, progress: &Progress) -> Result<()> {
     for segment in Vec::from_iter([&served].into_iter().chain(generations.iter().map(|it| &it.segment))) {
         check.note(blobs::verify(&check.survey.store, dataset.root(), segment, progress).await)?;
     }
-    let held = base.shards.shards().iter().map(|shard| shard.id());
-    for id in Vec::from_iter(held.chain(dataset.retired_shards().into_iter().map(|(_, id)| id))) {
+    let mut ids = Vec::from_iter(base.shards.shards().iter().map(|shard| shard.id()));
+    ids.extend(dataset.retired_shards().into_iter().map(|(_, id)| id).filter(|_| base.shards.leads()));
+    for id in ids {
         progress.stage(&format!("checking the log of shard {id}"));
         check.note(check.shard(&ShardPaths::new(&dataset.mem_wal_root(), id), base.shards.schema()).await)?;
     }

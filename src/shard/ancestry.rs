@@ -43,8 +43,8 @@ impl Ancestry {
 
     /// Those of a request's rows that no earlier shard has dealt with, or `None` if every shard was done with it.
     ///
-    /// A shard that had the request in part counts the rows that it had, so `rows` must then be the whole request.
-    pub async fn undone(&self, origin: &Origin, rows: &Columns) -> Result<Option<Vec<u32>>> {
+    /// A shard that had the request in part counts the rows that it had, so it fails unless `rows` are the whole request.
+    pub async fn undone(&self, origin: &Origin, rows: &Columns, is_whole: bool) -> Result<Option<Vec<u32>>> {
         let mut left = Vec::from_iter(0..rows.rows() as u32);
         if origin.producer.is_empty() {
             return Ok(Some(left));
@@ -55,6 +55,9 @@ impl Ancestry {
             let mut done = Vec::from_iter(marks.into_iter().map(|mark| rows_done(mark, origin)));
             if done.iter().all(|&rows| rows == ALL) {
                 return Ok(None);
+            } else if !is_whole && done.iter().any(|rows| (1..ALL).contains(rows)) {
+                let reason = "an earlier shard of the table had part of this batch, so send it whole, with no `shards`";
+                return Err(Error::invalid(reason));
             } else if done.iter().any(|&rows| rows > 0) {
                 let buckets = buckets_of(retired.sharding, rows)?;
                 left.retain(|&row| {

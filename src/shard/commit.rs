@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use super::state::State;
 use super::write::{Outcome, Plan, Waiter};
-use super::{feed, lease};
+use super::{lease, log};
 use crate::error::{Error, Result};
 use crate::format::notes::Notes;
 use crate::format::wal::{Changes, Ending, Entry, MAX_ENTRY_ROWS};
@@ -194,7 +194,7 @@ impl Committer {
         if !self.put(encoded.clone()).await? {
             return Err(Error::Unavailable(format!("another writer got in the way in {}", self.state.paths.root)));
         }
-        feed::keep_for_followers(&self.state, self.position, encoded);
+        log::keep_for_followers(&self.state, self.position, encoded);
         Ok(entry)
     }
 

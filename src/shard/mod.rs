@@ -11,8 +11,8 @@
 //! `claim` makes this node the owner, `manifests` and `lease` notice when it no longer is, and
 //! `garbage` removes what nothing needs. A `ShardSet` joins a table's shards and its base table
 //! into views, with the `masks` that hide superseded rows. `notes` keeps what the sequencer must remember
-//! besides rows, and `feed` reads changes back from the WAL. A resharding ends shards with a `seal`, and the new
-//! ones find the notes of the old through their `ancestry`. On a replica, `follow` stands in for the owner's tasks.
+//! besides rows, and `feed` and `log` give changes back from the WAL. A resharding ends shards with a `seal`, and the
+//! new ones find the notes of the old through their `ancestry`. On a replica, `follow` stands in for the owner's tasks.
 
 mod ancestry;
 mod apply;
@@ -27,6 +27,7 @@ mod health;
 mod layers;
 mod lease;
 mod link;
+mod log;
 mod manifests;
 mod masks;
 mod notes;
@@ -55,6 +56,7 @@ pub use self::flush::Flushed;
 pub use self::follow::{Follower, Tails};
 pub use self::health::FENCINGS;
 pub use self::layers::Generation;
+pub use self::log::{Log, Stretch};
 pub use self::seal::is_retired;
 use self::sequencer::Request;
 pub use self::sequencer::ranks;

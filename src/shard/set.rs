@@ -224,9 +224,9 @@ impl ShardSet {
         any_signal(self.shards.iter().map(|shard| &shard.state.reshaped))
     }
 
-    /// As `reshaped`, and also once one of `shards` has applied a write.
-    pub fn progressed(&self, shards: std::ops::Range<usize>) -> impl Future<Output = ()> + '_ {
-        any_signal(self.shards[shards].iter().map(|shard| &shard.state.progressed))
+    /// As `reshaped`, and also once a write is applied, for those of `buckets` that this node holds.
+    pub fn progressed<'a>(&'a self, buckets: &'a [usize]) -> impl Future<Output = ()> + 'a {
+        any_signal(Vec::from_iter(buckets.iter().filter_map(|&it| Some(&self.shard(it)?.state.progressed))).into_iter())
     }
 
     /// Fails unless this node may answer a read that starts now. See `lease`.
@@ -261,12 +261,12 @@ impl ShardSet {
         Ok(self.resolve().await?.view.clone())
     }
 
-    /// As `view`, with the WAL position of each shard that it stands at. Given a `shard`, it has that one's
+    /// As `view`, with the WAL position of each shard that it stands at. Given a held `bucket`, it has that one's
     /// rows and as few others as it can. The base table comes last, so that a scan soon lets go of the memtables.
-    pub async fn view_of(&self, shard: Option<usize>) -> Result<(View, Vec<u64>)> {
+    pub async fn view_of(&self, bucket: Option<usize>) -> Result<(View, Vec<u64>)> {
         let resolved = self.resolve().await?;
         let (mut base, mut upper) = (resolved.base.clone(), &resolved.shards[..]);
-        if let Some(shard) = shard {
+        if let Some(shard) = bucket.and_then(|bucket| self.held.buckets.binary_search(&bucket).ok()) {
             // A fragment of a shard that the table has left behind may hold any key.
             let is_held = |id: &_| self.held.ids.contains(id);
             let owner = |id| resolved.dataset.fragment(id).and_then(layout::shard_of).filter(is_held);
@@ -397,8 +397,8 @@ fn unmasked(base: &Arc<StoredSegment>) -> Masked {
 
 /// Listens from this call on, not from the first poll.
 fn any_signal<'a>(signals: impl Iterator<Item = &'a Notify>) -> impl Future<Output = ()> {
-    let signalled = select_all(signals.map(|signal| Box::pin(signal.notified())).collect::<Vec<_>>());
-    async { drop(signalled.await) }
+    let signals = Vec::from_iter(signals.map(|signal| Box::pin(signal.notified())));
+    async { if signals.is_empty() { std::future::pending().await } else { drop(select_all(signals).await) } }
 }
 
 /// Keeps the view current. That also lets go of flushed memtables, which an old view would hold in memory.

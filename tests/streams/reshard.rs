@@ -90,6 +90,12 @@ async fn a_delete_that_old_shards_had_in_part_goes_on_where_each_stopped() {
         done += docs.table.shards().shards().iter().map(|shard| shard.status().replayed_rows as usize).sum::<usize>();
         docs.reshard(shards).await;
     }
+    let mut share = docs.table.route(Change::Delete(keys(&[]))).unwrap();
+    share.restrict(&[0], 2).unwrap();
+    assert!(matches!(
+        docs.table.submit(share, from("p", 1), &Sequence::default(), PATIENCE).await,
+        Err(Error::Invalid(_))
+    ));
     docs.upsert(&[row(0, "again")]).await;
     let [applied, _, duplicates] = counts(&docs, Change::Delete(keys(&ids)), from("p", 1)).await;
     assert!(

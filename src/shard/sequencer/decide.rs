@@ -123,7 +123,7 @@ impl Decision {
     ) -> Result<()> {
         // An earlier shard that has done this write has left these keys as they should be.
         if let Some(ancestry) = &known.ancestry {
-            keys = keys.take(&ancestry.undone(&plan.origin, &keys).await?.unwrap_or_default())?;
+            keys = keys.take(&ancestry.undone(&plan.origin, &keys, false).await?.unwrap_or_default())?;
         }
         let schema = known.schema();
         let stored = known.locate(&Keys::encode(&keys.key(schema))?, keys.rows()).await?;

@@ -2,12 +2,14 @@
 
 use std::fmt::{self, Display};
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::{Error, Result};
 use crate::format::dataset::{MAX_SHARDS, Sharding};
 use crate::schema::FieldId;
 
-#[derive(Debug, Clone, PartialEq)]
-pub(super) struct Cursor {
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(in crate::table) struct Cursor {
     pub feed: u64,
     /// Which of the table's shardings it is in.
     pub since: u64,
@@ -18,8 +20,8 @@ pub(super) struct Cursor {
 }
 
 /// The keys in one bucket of a column. They stay the same when the table is resharded.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Share {
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(in crate::table) struct Share {
     pub bucket: u32,
     pub count: u32,
     pub column: FieldId,

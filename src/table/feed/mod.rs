@@ -5,7 +5,9 @@ mod shape;
 mod snapshot;
 mod walk;
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
@@ -13,18 +15,22 @@ use arrow::datatypes::SchemaRef;
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 
-use self::cursor::{Cursor, Share, unknown};
+pub(super) use self::cursor::Cursor;
+use self::cursor::{Share, unknown};
 use self::shape::Shape;
-use self::walk::{Leg, Walk};
+use self::walk::Walk;
 use super::Table;
+use super::spread::moved;
 use crate::error::{Error, Result};
 use crate::format::dataset::{Dataset, Feed, Sharding};
 use crate::format::wal::payload_bytes;
 use crate::schema::FieldId;
-use crate::shard::feed::{broken_feed, expired};
+use crate::shard::feed::{broken_feed, expired, sealed_orders};
 
 /// Small entries are joined into batches of about this size.
 const BATCH_BYTES: usize = 1 << 20;
+/// How often a waiting reader makes sure that no other node has taken its shards, and has the changes.
+pub(super) const CONFIRM_EVERY: Duration = Duration::from_secs(5);
 
 /// The `.proto` file explains the fields.
 #[derive(Debug, Clone, Default)]
@@ -50,6 +56,20 @@ pub struct ChangeReader {
     walk: Walk,
 }
 
+/// The part of a feed that one sharding has.
+#[derive(Clone)]
+struct Leg {
+    sharding: Sharding,
+    /// For each shard, the orders that are kept.
+    orders: Vec<Range<u64>>,
+}
+
+impl Leg {
+    fn cursor(&self, feed: u64, order: impl Fn(&Range<u64>) -> u64) -> Cursor {
+        Cursor { feed, since: self.sharding.since, orders: self.orders.iter().map(order).collect(), share: None }
+    }
+}
+
 impl Table {
     /// The cursors before the oldest change that is kept, and after every write acknowledged before this call.
     pub async fn cursors(&self) -> Result<(String, String)> {
@@ -73,23 +93,48 @@ impl Table {
         let shape = Arc::new(Shape::new(self.schema().clone(), &feed, request.columns, request.previous, at.share)?);
         let mut snapshot = None;
         if request.snapshot {
-            snapshot = Some(Box::pin(self.snapshot(&leg, &mut at, is_given, shape.clone())).await?);
+            let (from, rows) = Box::pin(self.snapshot(at, is_given, shape.clone())).await?;
+            (at, snapshot) = (from, Some(rows));
         }
-        Ok(ChangeReader { shape, snapshot, walk: Walk::new(self.shards.clone(), leg, at, until) })
+        Ok(ChangeReader { shape, snapshot, walk: Walk::new(self.clone(), at, until).await? })
+    }
+
+    /// Fails unless this `Table` may go on giving the changes of a feed.
+    pub(super) async fn check_feed(&self, feed: u64) -> Result<()> {
+        if self.is_replaced() {
+            return Err(moved(&self.name));
+        }
+        self.shards.confirm_ownership().await?;
+        self.streams().feed.filter(|now| now.id == feed).map(drop).ok_or_else(broken_feed)
     }
 
     /// The feed, and what the table's present shards have of it.
     async fn feed(&self) -> Result<(Feed, Leg)> {
+        match self.feed_as_known().await {
+            // Another node may have committed a change to it.
+            Err(Error::Invalid(_) | Error::Expired(_)) if !self.shards.is_whole() => {
+                Box::pin(self.maintainer.refresh()).await?;
+                self.feed_as_known().await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn feed_as_known(&self) -> Result<(Feed, Leg)> {
         self.shards.confirm_ownership().await?;
         let off =
             || Error::Invalid(format!("table '{}' has no change feed: give it a retention to turn it on", self.name));
-        let (feed, since) = (self.streams().feed.ok_or_else(off)?, self.shards.base().dataset().sharding().since);
-        let present = Leg::of(&self.shards, feed.id, since).await?;
-        Ok((feed, present))
+        let (feed, sharding) = (self.streams().feed.ok_or_else(off)?, self.shards.base().dataset().sharding());
+        let orders = self.feed_orders(feed.id).await?;
+        Ok((feed, Leg { sharding, orders }))
     }
 
     async fn leg(&self, feed: u64, since: u64, present: &Leg) -> Result<Leg> {
-        if since == present.sharding.since { Ok(present.clone()) } else { Leg::of(&self.shards, feed, since).await }
+        if since == present.sharding.since {
+            return Ok(present.clone());
+        }
+        let (sharding, orders) = Box::pin(sealed_orders(self.shards.base().dataset(), feed, since)).await?;
+        Ok(Leg { sharding, orders })
     }
 
     /// Reads a cursor, and finds the leg that it is in.

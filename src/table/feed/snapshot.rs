@@ -3,36 +3,62 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use futures::StreamExt;
-use futures::stream::BoxStream;
+use futures::future::try_join;
+use futures::stream::{BoxStream, select_all};
+use futures::{StreamExt, stream};
 
 use super::cursor::{Cursor, Share};
 use super::shape::Shape;
-use super::walk::{Leg, Walk};
+use super::walk::Walk;
 use crate::error::{Error, Result};
 use crate::query;
-use crate::schema::Keys;
+use crate::schema::{FieldId, Keys};
 use crate::segment::{Found, View};
 use crate::shard::feed::order_after;
 use crate::table::Table;
 
+type Batches = BoxStream<'static, Result<RecordBatch>>;
+
 impl Table {
-    /// The rows that have not changed since `at`, which is in `leg`. Unless it `is_given`, it moves to the present.
+    /// As `snapshot_here`, for the whole table, and in the shape of inserts.
     pub(super) async fn snapshot(
-        &self,
-        leg: &Leg,
-        at: &mut Cursor,
+        self: &Arc<Self>,
+        at: Cursor,
         is_given: bool,
         shape: Arc<Shape>,
-    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-        let sharding = self.shards.base().dataset().sharding();
-        let only = <[usize; 1]>::try_from(Share::shards(at.share, sharding)).ok().map(|[shard]| shard);
-        let (mut view, positions) = self.shards.view_of(only).await?;
-        let present = Cursor { since: sharding.since, orders: positions.into_iter().map(order_after).collect(), ..*at };
-        if !is_given {
-            *at = present.clone();
-        }
-        let mut walk = Walk::new(self.shards.clone(), leg.clone(), at.clone(), Some(present));
+    ) -> Result<(Cursor, Batches)> {
+        let shards = Share::shards(at.share, self.shards.base().dataset().sharding());
+        // No one moment is the present at several nodes, so they all go back to the cursor.
+        let here = self.snapshot_here(at.clone(), is_given || !self.shards.is_whole(), shape.columns.clone());
+        let ((at, own), theirs) = try_join(here, self.snapshots_of_others(&at, &shards, &shape.columns)).await?;
+        let inserts = move |rows: RecordBatch| shape.inserts(rows.columns().to_vec(), rows.num_rows());
+        Ok((at, select_all(theirs.into_iter().chain([own])).map(move |rows| inserts(rows?)).boxed()))
+    }
+
+    /// This node's rows that have not changed since a cursor, and that cursor. It is `at` if that `is_fixed`, and else
+    /// the present. Rows outside its share may be among them.
+    pub(in crate::table) async fn snapshot_here(
+        self: &Arc<Self>,
+        at: Cursor,
+        is_fixed: bool,
+        columns: Vec<FieldId>,
+    ) -> Result<(Cursor, Batches)> {
+        let (set, sharding) = (&self.shards, self.shards.base().dataset().sharding());
+        let mut shards = Share::shards(at.share, sharding);
+        shards.retain(|&shard| set.shard(shard).is_some());
+        let (mut view, positions) = match shards[..] {
+            [] => return Ok((at, stream::empty().boxed())),
+            [only] => set.view_of(Some(only)).await?,
+            _ => set.view_of(None).await?,
+        };
+        // The walk leaves out the shards of other nodes, which end at 0 here.
+        let mut present = Cursor { since: sharding.since, orders: vec![0; set.count()], ..at };
+        set.buckets()
+            .iter()
+            .zip(positions)
+            .for_each(|(&shard, position)| present.orders[shard] = order_after(position));
+        let at = if is_fixed { at } else { present.clone() };
+        let mut walk = Walk::new(self.clone(), at.clone(), Some(present)).await?;
         while walk.next_turn().await? {
             while let Some((stretch, _)) = walk.next_in_turn().await? {
                 if let Some((rows, _)) = stretch.rows {
@@ -40,9 +66,7 @@ impl Table {
                 }
             }
         }
-        let rows = query::scan(Arc::new(view), None, shape.columns.clone(), None, Arc::default()).await?;
-        let inserts = move |rows: RecordBatch| shape.inserts(rows.columns().to_vec(), rows.num_rows());
-        Ok(rows.batches.map(move |rows| inserts(rows?)).boxed())
+        Ok((at, query::scan(Arc::new(view), None, columns, None, Arc::default()).await?.batches))
     }
 }
 

@@ -3,74 +3,64 @@
 //! A key changes shards when the table is resharded. So the walk reads the old shards to their ends before it reads any
 //! of the new ones.
 
-use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::TryStreamExt;
-use futures::future::try_join_all;
-use futures::stream::BoxStream;
+use futures::stream::{BoxStream, SelectAll};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 
+use super::CONFIRM_EVERY;
 use super::cursor::{Cursor, Share};
 use crate::error::Result;
 use crate::format::dataset::Sharding;
-use crate::shard::ShardSet;
-use crate::shard::feed::{ENTRY_ORDERS, Following, Log, Stretch, broken_feed, expired, order_after, sealed_orders};
+use crate::shard::feed::{ENTRY_ORDERS, Following, expired, order_after, sealed_orders};
+use crate::shard::{Log, Stretch};
+use crate::table::Table;
+use crate::table::spread::News;
 
 /// A shard with a backlog gives way to the next after this many WAL entries.
 const ENTRIES_PER_TURN: u64 = 64;
-/// How often a waiting reader makes sure that no other node has taken the table, and has the changes.
-const CONFIRM_EVERY: Duration = Duration::from_secs(5);
-
-/// The part of a feed that one sharding has.
-#[derive(Clone)]
-pub(super) struct Leg {
-    pub sharding: Sharding,
-    /// For each shard, the orders that are kept.
-    pub orders: Vec<Range<u64>>,
-}
-
-impl Leg {
-    /// Its ends are after every write that was acknowledged before this call.
-    pub async fn of(set: &ShardSet, feed: u64, since: u64) -> Result<Self> {
-        let base = set.base().dataset().clone();
-        if since == base.sharding().since {
-            let orders = try_join_all(Vec::from_iter(set.shards().iter().map(|shard| shard.feed_orders(feed)))).await?;
-            return Ok(Self { sharding: base.sharding(), orders });
-        }
-        let retired = base.retired().iter().find(|retired| retired.sharding.since == since);
-        let retired = retired.filter(|retired| retired.feed == Some(feed)).ok_or_else(expired)?;
-        Ok(Self { sharding: retired.sharding, orders: Box::pin(sealed_orders(&base, retired)).await? })
-    }
-
-    pub fn cursor(&self, feed: u64, order: impl Fn(&Range<u64>) -> u64) -> Cursor {
-        Cursor { feed, since: self.sharding.since, orders: self.orders.iter().map(order).collect(), share: None }
-    }
-}
 
 pub(super) struct Walk {
-    set: Arc<ShardSet>,
+    table: Arc<Table>,
     pub at: Cursor,
     until: Option<Cursor>,
-    leg: Leg,
-    /// The shards of the leg that are read. The one whose turn it is, or last was, comes last.
+    /// The one that `at` is in.
+    sharding: Sharding,
+    /// Where each of its shards is known to end.
+    ends: Vec<u64>,
+    /// Those that are read. The one whose turn it is, or last was, comes last.
     logs: Vec<(usize, Log)>,
     turn: Option<BoxStream<'static, Result<Stretch>>>,
+    /// The shards that are still written to, and that the walk waits for.
+    live: Vec<usize>,
+    /// Of those of them that other nodes hold.
+    news: SelectAll<BoxStream<'static, Result<News>>>,
     _following: Vec<Following>,
 }
 
 impl Walk {
-    /// `at` is in `leg`.
-    pub fn new(set: Arc<ShardSet>, leg: Leg, at: Cursor, until: Option<Cursor>) -> Self {
-        let (base, shards) = (set.base().dataset().clone(), Share::shards(at.share, leg.sharding));
-        let (logs, following) = if leg.sharding.since == base.sharding().since {
-            let held = shards.into_iter().map(|shard| (shard, &set.shards()[shard]));
-            held.map(|(number, shard)| ((number, shard.log(at.feed)), shard.follow())).unzip()
+    pub async fn new(table: Arc<Table>, at: Cursor, until: Option<Cursor>) -> Result<Self> {
+        let (set, base) = (&table.shards, table.shards.base().dataset().clone());
+        let is_present = at.since == base.sharding().since;
+        let (sharding, mut ends) = if is_present {
+            (base.sharding(), at.orders.clone())
         } else {
-            let logs = Log::stored(&base, set.schema(), leg.sharding, at.feed, &shards);
-            (shards.into_iter().zip(logs).collect(), Vec::new())
+            let (sharding, orders) = Box::pin(sealed_orders(&base, at.feed, at.since)).await?;
+            (sharding, orders.into_iter().map(|orders| orders.end).collect())
         };
-        Self { set, at, until, leg, logs, turn: None, _following: following }
+        if let Some(until) = until.as_ref().filter(|until| until.since == at.since) {
+            ends.clone_from(&until.orders);
+        }
+        let shards = Share::shards(at.share, sharding);
+        let mut logs = Log::stored(&base, set.schema(), sharding, at.feed, &shards);
+        for (&shard, log) in shards.iter().zip(&mut logs).filter(|_| is_present) {
+            set.shard(shard).inspect(|held| *log = held.log(at.feed));
+        }
+        let live = if is_present && until.is_none() { shards.clone() } else { Vec::new() };
+        let _following = live.iter().filter_map(|&shard| Some(set.shard(shard)?.follow())).collect();
+        let news = if live.is_empty() { Vec::new() } else { table.watch_others(at.feed, &live)? };
+        let (logs, news) = (shards.into_iter().zip(logs).collect(), news.into_iter().collect());
+        Ok(Self { table, at, until, sharding, ends, logs, turn: None, live, news, _following })
     }
 
     /// The next stretch of this turn, with the table-wide order of its first change. `None` ends the turn.
@@ -81,56 +71,60 @@ impl Walk {
             return Ok(None);
         };
         self.at.orders[*shard] = stretch.orders.end;
-        let first = self.leg.sharding.first_order + stretch.orders.start;
+        let first = self.sharding.first_order + stretch.orders.start;
         Ok(Some((stretch, first)))
     }
 
     /// Waits for the next shard with something to read, or moves on to the next sharding. Returns false at the end.
     pub async fn next_turn(&mut self) -> Result<bool> {
-        let (set, feed) = (self.set.clone(), self.at.feed);
-        let is_present = self.at.since == set.base().dataset().sharding().since;
-        let shards = Share::shards(self.at.share, self.leg.sharding);
+        let (table, live, feed) = (self.table.clone(), self.live.clone(), self.at.feed);
+        let (since, last) = (self.at.since, self.until.as_ref().map_or(u64::MAX, |until| until.since));
         loop {
-            let progressed = is_present.then(|| set.progressed(shards[0]..shards[shards.len() - 1] + 1));
-            set.confirm_ownership().await?;
-            if set.base().dataset().streams().feed.is_none_or(|now| now.id != feed) {
-                return Err(broken_feed());
-            }
-            let until = self.until.as_ref().filter(|until| until.since <= self.at.since);
-            if until.is_some_and(|until| until.since < self.at.since) {
+            let progressed = table.shards.progressed(&live);
+            table.check_feed(feed).await?;
+            if last < since {
                 return Ok(false);
             }
-            for place in 0..self.logs.len() {
+            for (shard, held) in live.iter().filter_map(|&shard| Some((shard, table.shards.shard(shard)?))) {
+                self.ends[shard] = held.feed_end(feed)?;
+            }
+            while let Some(Some(news)) = self.news.next().now_or_never() {
+                self.hear(news?);
+            }
+            if let Some(place) = self.logs.iter().position(|&(shard, _)| self.at.orders[shard] < self.ends[shard]) {
                 let (shard, log) = &self.logs[place];
-                let end = match until {
-                    Some(until) => until.orders[*shard],
-                    None if is_present => set.shards()[*shard].feed_end(feed)?,
-                    None => self.leg.orders[*shard].end,
-                };
                 let from = self.at.orders[*shard];
-                if from < end {
-                    let end = end.min((from / ENTRY_ORDERS + ENTRIES_PER_TURN) * ENTRY_ORDERS);
-                    self.turn = Some(log.changes(from..end));
-                    self.logs.rotate_left(place + 1);
-                    return Ok(true);
-                }
-            }
-            if until.is_some() {
+                let end = self.ends[*shard].min((from / ENTRY_ORDERS + ENTRIES_PER_TURN) * ENTRY_ORDERS);
+                self.turn = Some(log.changes(from..end));
+                self.logs.rotate_left(place + 1);
+                return Ok(true);
+            } else if last == since {
                 return Ok(false);
+            } else if live.is_empty() {
+                return Box::pin(self.cross()).await.map(|()| true);
             }
-            let Some(progressed) = progressed else { return Box::pin(self.cross()).await.map(|()| true) };
-            let _ = tokio::time::timeout(CONFIRM_EVERY, progressed).await;
+            tokio::select! {
+                biased;
+                () = progressed => {}
+                Some(news) = self.news.next() => self.hear(news?),
+                () = tokio::time::sleep(CONFIRM_EVERY) => {}
+            }
+        }
+    }
+
+    fn hear(&mut self, news: News) {
+        news.ends.into_iter().for_each(|(shard, end)| self.ends[shard] = end);
+        for ((shard, position), entry) in news.places.into_iter().zip(news.entries) {
+            self.logs.iter().find(|(read, _)| *read == shard).inspect(|(_, log)| log.keep(position, entry));
         }
     }
 
     /// A resharding's new shards have the feed from their first entries on.
     async fn cross(&mut self) -> Result<()> {
-        let Cursor { feed, since, share, .. } = self.at;
-        let shardings = self.set.base().dataset().feed_shardings(feed);
-        let next = shardings.windows(2).find(|pair| pair[0].since == since).ok_or_else(expired)?[1];
-        let leg = Leg::of(&self.set, feed, next.since).await?;
-        let at = Cursor { share, ..leg.cursor(feed, |_| order_after(0)) };
-        *self = Self::new(self.set.clone(), leg, at, self.until.take());
+        let shardings = self.table.shards.base().dataset().feed_shardings(self.at.feed);
+        let next = shardings.windows(2).find(|pair| pair[0] == self.sharding).ok_or_else(expired)?[1];
+        let at = Cursor { since: next.since, orders: vec![order_after(0); next.shards as usize], ..self.at };
+        *self = Self::new(self.table.clone(), at, self.until.clone()).await?;
         Ok(())
     }
 }

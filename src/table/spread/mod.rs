@@ -1,11 +1,12 @@
 //! A table whose shards are held by several nodes.
 //!
-//! Each of them has a `Table` with its own shards, which calls the others for the rest: `read`, `write` and `jobs`
+//! Each of them has a `Table` with its own shards, which calls the others for the rest: `read`, `write`, `feed` and `jobs`
 //! have both ends of those calls. `align` keeps a `Table`'s shards to those that the cluster gives its node. Work that
 //! needs the whole table in one place, such as a change of schema, first has the cluster gather it there.
 
 mod align;
 mod exchange;
+mod feed;
 mod jobs;
 mod read;
 mod write;
@@ -19,6 +20,7 @@ use pennon_client::proto::PeerMessage;
 use serde::{Deserialize, Serialize};
 
 pub use self::exchange::{Exchange, Messages};
+pub(super) use self::feed::News;
 pub(super) use self::jobs::Work;
 pub use self::write::Lane;
 use super::{Catalog, Table};
@@ -143,9 +145,14 @@ struct Opening {
 
 #[derive(Serialize, Deserialize)]
 enum Call {
-    Read { filter: Option<FilterText>, explain: bool },
+    Read {
+        filter: Option<FilterText>,
+        explain: bool,
+    },
     Write,
     Work(Work),
+    /// About the change feed with this id.
+    Feed(u64, feed::Ask),
 }
 
 /// The same for two nodes only if they take a table's rows and keys to mean the same.
@@ -213,6 +220,10 @@ impl Catalog {
         match call {
             Call::Read { filter, explain } => {
                 let reading = self.runtimes().query.spawn(read::answer(table, filter, explain, exchange));
+                tokio_util::task::AbortOnDropHandle::new(reading).await?
+            }
+            Call::Feed(id, ask) => {
+                let reading = self.runtimes().query.spawn(feed::answer(table, id, ask, exchange));
                 tokio_util::task::AbortOnDropHandle::new(reading).await?
             }
             Call::Write => write::answer(table, exchange).await,

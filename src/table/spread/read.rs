@@ -72,15 +72,19 @@ impl Session {
             exchange.send_with(&ask, with).await?;
         }
         let reply = exchange.receive_with::<(T, Vec<Step>)>().await.and_then(|reply| reply.ok_or_else(ended));
-        // A read does nothing, so it can be made again once the share has an owner that answers.
-        let ((value, steps), batches) = reply.map_err(|error| match error {
-            Error::Unavailable(_) | Error::Fenced { by_pennon: true, .. } => {
-                Error::Moved(format!("the shards at {} cannot be read: {error}", self.address))
-            }
-            error => error,
-        })?;
+        let ((value, steps), batches) = reply.map_err(|error| as_moved(&self.address, error))?;
         self.trace.extend(&self.address, steps);
         Ok((value, batches))
+    }
+}
+
+/// A read does nothing, so it can be made again once the share has an owner that answers.
+pub(super) fn as_moved(address: &str, error: Error) -> Error {
+    match error {
+        Error::Unavailable(_) | Error::Fenced { by_pennon: true, .. } => {
+            Error::Moved(format!("the shards at {address} cannot be read: {error}"))
+        }
+        error => error,
     }
 }
 

@@ -13,7 +13,7 @@ impl Table {
         let (Some((rows, growth)), Some(ancestry)) = (batch.unsplit.take(), self.ancestry()) else {
             return Ok((outcome, true));
         };
-        let undone = Box::pin(ancestry.undone(origin, &rows)).await?;
+        let undone = Box::pin(ancestry.undone(origin, &rows, batch.parts.len() == self.shards.count())).await?;
         let left = undone.as_deref().unwrap_or_default();
         if left.len() < rows.rows() {
             let resent = Vec::from_iter((0..rows.rows() as u32).filter(|row| left.binary_search(row).is_err()));
