@@ -3,11 +3,13 @@
 import json
 import os
 import subprocess
+import time
 import uuid
 from pathlib import Path
 
 from harness import free_port
-from wire import eventually
+
+START_SECONDS = 240
 
 
 def tool(name: str) -> str:
@@ -63,11 +65,11 @@ class ApiServer:
                 self._processes.append(subprocess.Popen(command, env=self._env, stdout=log, stderr=log))
 
     def wait_until_ready(self) -> None:
-        def is_ready() -> bool:
-            assert all(process.poll() is None for process in self._processes), self._log.read_text()[-4000:]
-            return "Serving securely" in self._log.read_text() and not self.run("kubectl get --raw /readyz").returncode
-
-        eventually(is_ready)
+        deadline = time.monotonic() + START_SECONDS
+        while "Serving securely" not in self._log.read_text() or self.run("kubectl get --raw /readyz").returncode:
+            is_running = all(process.poll() is None for process in self._processes)
+            assert is_running and time.monotonic() < deadline, self._log.read_text()[-4000:]
+            time.sleep(0.5)
 
     def run(self, command: str, *arguments: str | Path, stdin: str = "") -> subprocess.CompletedProcess[str]:
         """`command` is `helm` or `kubectl`, and its first words."""
