@@ -4,7 +4,7 @@ import pytest
 
 import documents
 import pennon
-from cluster import owners
+from cluster import Cluster, owners
 from documents import rows
 
 KEYS = range(24)
@@ -34,7 +34,8 @@ def create(cluster, db, shards):
     return cluster.spread(docs)
 
 
-def test_every_node_gives_the_whole_feed_its_shards_and_snapshots(cluster):
+def test_every_node_gives_the_whole_feed_its_shards_and_snapshots(start_node):
+    cluster = Cluster(start_node)
     docs = create(cluster, cluster.nodes[0].db, shards=2)
     docs.upsert(rows(KEYS))
     docs.compact()
@@ -63,7 +64,8 @@ def test_every_node_gives_the_whole_feed_its_shards_and_snapshots(cluster):
             read(node.db.open_table("docs"), last, None)
 
 
-def test_waiting_readers_and_producers_go_on_through_a_resharding_a_drain_and_a_kill(cluster):
+def test_waiting_readers_and_producers_go_on_through_a_resharding_a_drain_and_a_kill(start_node):
+    cluster = Cluster(start_node)
     with pennon.connect(cluster.addresses) as db:
         docs = create(cluster, db, shards=3)
         feeds = [docs.changes(columns=["version"], shard=shard, timeout=120) for shard in (None, 0, 1, 2)]
