@@ -13,6 +13,9 @@ from stock_clients import connect_lancedb
 from test_lancedb import QUERY, counts, everything, nearly, plain, upsert
 from test_lancedb import rows as lancedb_rows
 
+# So of three nodes one leads the table, one has a shard besides, and one has none.
+SHARDS = 2
+
 
 def texts(keys, version=0):
     """Words of all frequencies in texts of all lengths, so that scores rest on the whole table and never tie."""
@@ -47,13 +50,16 @@ def reads(docs, **options):
     yield by_id(docs().search(vector=query, text="w3", ef=200, limit=200, columns=["id"], **options))
 
 
-def script(db, shards, placed):
-    """`db` gives the next node each time."""
+def grpc_script(node, placed):
+    """`node` gives the next one each time, and `placed` waits until a table is spread."""
+
+    def db():
+        return node().db
 
     def docs():
         return db().open_table("docs")
 
-    placed(db().create_table("docs", SCHEMA, key="id", shards=shards, indexes=INDEXES, feed=60))
+    placed(db().create_table("docs", SCHEMA, key="id", shards=SHARDS, indexes=INDEXES, feed=60))
     yield outcome(docs().upsert(texts(range(100)), producer="job", number=1))
     yield outcome(docs().upsert(texts(range(100)), producer="job", number=1)), docs().last_applied("job")
     docs().compact()
@@ -70,16 +76,18 @@ def script(db, shards, placed):
     yield refusal(lambda: docs().upsert({"id": [200, 201, None]})), refusal(lambda: docs().count("nothing = 1"))
 
     docs().tag("before")
-    docs().add_columns([pa.field("stars", pa.int32()), pennon.blob_field("file")])
+    docs().add_columns({"stars": pa.int32()})
     docs().add_columns({"twice": "id * 2"})
     docs().rename_columns({"twice": "doubled"})
     yield docs().backfill("stars", {"id": range(50), "stars": range(50)})["filled"]
     docs().create_index("stars", pennon.BTree())
     placed(docs())
+    docs().add_columns(pennon.blob_field("file"))
     uploaded = docs().upload_blob(b"uploaded" * 1000)
     yield outcome(docs().patch([{"id": 1, "file": b"inline"}, *({"id": key, "file": uploaded} for key in range(2, 6))]))
     yield [docs().read_blob(blob, 2, 9) for blob in docs().get(range(1, 6))["file"]]
     docs().drop_columns("file")
+    placed(docs())
     yield docs().schema.names, docs().index_names, list(docs().tags()), docs().count("stars > 20 AND doubled < 90")
     yield from reads(docs, at="before")
     docs().restore("before")
@@ -98,15 +106,14 @@ def script(db, shards, placed):
     yield refusal(docs), refusal(table.count), db().list_tables()
     db().create_table("docs", rows=[{"id": "new"}], key="id", shards=2)
     yield docs().scan()
-    db().drop_table("docs")
 
 
-def lancedb_script(node, shards, placed):
+def lancedb_script(node, placed):
     def table():
         return connect_lancedb(node()).open_table("t")
 
     indexes = {"text": pennon.Text(), "n": pennon.BTree()}
-    placed(node().db.create_table("t", lancedb_rows([]).schema, key="id", shards=shards, indexes=indexes))
+    placed(node().db.create_table("t", lancedb_rows([]).schema, key="id", shards=SHARDS, indexes=indexes))
     table().add(lancedb_rows(range(30)))
     yield upsert(table(), lancedb_rows(range(20, 40), "newer"))
     yield counts(table().merge_insert("id").when_not_matched_by_source_delete("n = 3").execute(lancedb_rows([3])))
@@ -120,19 +127,16 @@ def lancedb_script(node, shards, placed):
     connect_lancedb(node()).drop_table("t")
     connect_lancedb(node()).create_table("t", lancedb_rows([1]))
     yield everything(table())
-    connect_lancedb(node()).drop_table("t")
 
 
-# With two shards, one node has none.
-@pytest.mark.parametrize(("first", "shards"), [(0, 4), (1, 4), (2, 2)])
-def test_grpc_answers_alike(node, cluster, first, shards):
-    expected = plain(list(script(lambda: node.db, shards, lambda _: None)))
-    turns = itertools.islice(itertools.cycle(cluster.nodes), first, None)
-    assert plain(list(script(lambda: next(turns).db, shards, cluster.spread))) == nearly(expected)
-
-
-@pytest.mark.parametrize(("first", "shards"), [(0, 4), (1, 4), (2, 2)])
-def test_stock_lancedb_gets_the_same_answers(node, cluster, first, shards):
-    expected = plain(list(lancedb_script(lambda: node, shards, lambda _: None)))
-    turns = itertools.islice(itertools.cycle(cluster.nodes), first, None)
-    assert plain(list(lancedb_script(lambda: next(turns), shards, cluster.spread))) == nearly(expected)
+@pytest.mark.parametrize("script", [grpc_script, lancedb_script])
+def test_every_node_answers_as_a_lone_one_does(node, cluster, script):
+    expected = nearly(list(script(lambda: node, lambda _: None)))
+    for first in range(len(cluster.nodes)):
+        turns = itertools.islice(itertools.cycle(cluster.nodes), first, None)
+        try:
+            for step, answer in enumerate(script(turns.__next__, cluster.spread)):
+                assert plain(answer) == expected[step], f"step {step}, starting at node {first}"
+        finally:
+            for name in cluster.nodes[0].db.list_tables():
+                cluster.nodes[0].db.drop_table(name)
