@@ -48,7 +48,7 @@ def measure_lag(setup: Setup, on_minio: bool) -> Figures:
             read_only = minio.read_only(store := minio.new_store())
         table = ours.create(stack.enter_context(ours.running(setup, store=store)), workload)
         replica = stack.enter_context(ours.running(setup, "--replica", store=read_only))
-        copy, shown = replica.db.open_table("docs"), []
+        copy, shown, started = replica.db.open_table("docs"), [], time.perf_counter()
         writing = stack.enter_context(ThreadPoolExecutor()).submit(write_steadily, table, workload.writes, batches)
         while len(shown) < batches and not (writing.done() and writing.exception()):
             # Unlike a get, a scan waits for the masks, as a search does.
@@ -61,7 +61,7 @@ def measure_lag(setup: Setup, on_minio: bool) -> Figures:
         peak_mib = ours.peak_mib(replica)
         ours.wait_until_idle(replica)
         return {
-            "rate": (batches - 1) * BATCH_ROWS / (acknowledged[-1] - acknowledged[0]),
+            "rate": batches * BATCH_ROWS / float(acknowledged[-1] - started),
             "lag": dict(zip(["p50", "p99", "max"], np.percentile(lags, [50, 99, 100]).tolist(), strict=True)),
             "fresh_ms": 1000 * float(np.median([seconds(lambda: copy.get([MARKER], fresh=True)) for _ in range(50)])),
             "peak_mib": peak_mib,

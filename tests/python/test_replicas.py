@@ -2,6 +2,7 @@
 
 import os
 import threading
+from pathlib import Path
 
 import lance
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pytest
 import documents
 import pennon
 import wire
+from cluster import Cluster
 from command_line import DENIED, Cli
 from harness import Store
 
@@ -33,9 +35,12 @@ def assert_follows(copy: pennon.Table, expected: dict[int, int]) -> None:
     documents.assert_holds(copy, expected)
 
 
-def test_those_stores_refuse_a_write(store, start_replica):
-    with pytest.raises((AssertionError, pennon.Error), match=r"(?s)cannot write to.*403|Read-only file system"):
-        documents.create(start_replica(store).db)
+def test_those_stores_refuse_a_write(folder, minio, start_replica):
+    with pytest.raises(AssertionError, match=r"(?s)cannot write to.*403"):
+        start_replica(minio.new_store())
+    replica = start_replica(Store(str(folder)), "--replica")
+    with pytest.raises(OSError, match="Read-only file system"):
+        Path(f"/proc/{replica.process.pid}/root{folder}/file").touch()
 
 
 def test_a_replica_follows_with_no_right_to_write(store, start_node, start_replica):
@@ -119,6 +124,20 @@ def test_a_replica_follows_columns_restores_drops_and_new_tables(node, start_rep
         log.upsert([{"line": "the same"}])
         step()
         assert copy.count(fresh=True) == lines
+
+
+def test_a_replica_follows_shards_from_node_to_node(start_node, start_replica):
+    cluster = Cluster(start_node, 2)
+    first, second = cluster.nodes
+    docs = cluster.spread(documents.create(first.db, shards=4))
+    copy = start_replica(first.store, "--replica").db.open_table("docs")
+    for version, step in enumerate(
+        [docs.flush, docs.compact, lambda: docs.create_index("id", pennon.BTree()), second.stop]
+    ):
+        docs.upsert(documents.rows(range(30), version))
+        step()
+        docs.upsert(documents.rows(range(30, 60), version))
+        assert_follows(copy, dict.fromkeys(range(60), version))
 
 
 def test_another_programs_commit_shows_once_a_writing_node_has_taken_it_in(node, start_replica):

@@ -141,6 +141,8 @@ impl Tail {
             let applied = self.applier.take().ok_or_else(|| self.state.stopped())?.apply(position, entry).await;
             self.applier = Some(applied.inspect_err(|error| self.state.fail(error.clone()))?);
             self.applied = position;
+            // Small entries are applied on this thread, and thousands may be waiting.
+            tokio::task::coop::consume_budget().await;
         }
         let shown = self.state.layers.load().active().wal_position;
         self.unapplied.resize(self.entries[(shown - flushed) as usize..].iter().map(Bytes::len).sum());
