@@ -57,12 +57,19 @@ impl Membership {
 
     /// Keeps this node in the cluster, and the cluster's map true.
     pub(super) async fn keep_company(self: &Arc<Self>) {
-        let (mut listed, mut complaint) = (Instant::now(), String::new());
+        let (mut listed, mut complaint, mut is_new) = (Instant::now(), String::new(), true);
         while !self.is_leaving.load(Ordering::SeqCst) {
             let outcome = match self.is_member() {
                 true => self.look_around(&mut listed).await,
-                false => self.join().await.inspect_err(|error| *self.obstacle.lock() = Some(error.clone())),
+                false => {
+                    is_new = true;
+                    self.join().await.inspect_err(|error| *self.obstacle.lock() = Some(error.clone()))
+                }
             };
+            // A try that has failed may turn out to have made it a member.
+            if self.is_member() && std::mem::take(&mut is_new) {
+                self.settle_in();
+            }
             let now = outcome.err().map(|error| error.to_string()).unwrap_or_default();
             if !now.is_empty() && now != complaint {
                 tracing::warn!("{now}");
@@ -115,7 +122,7 @@ impl Membership {
         dead
     }
 
-    async fn join(self: &Arc<Self>) -> Result<()> {
+    async fn join(&self) -> Result<()> {
         let refusal = |reason| Error::Unavailable(format!("this node has not joined the store's cluster: {reason}"));
         // Whatever it had before it was taken for dead has other owners now.
         self.align_all().await;
@@ -145,15 +152,18 @@ impl Membership {
             })
             .await?;
             if self.is_leaving.load(Ordering::SeqCst) {
-                return Ok(());
+                break;
             }
         }
+        Ok(())
+    }
+
+    fn settle_in(self: &Arc<Self>) {
         if !self.is_alone() {
             tracing::info!("this node has joined {} others", self.peers().len());
         }
         let this = self.clone();
         tokio::spawn(async move { this.stopping.run_until_cancelled(this.open_share()).await });
-        Ok(())
     }
 
     /// Hands this node's shards to the others, if there are any. It goes on passing requests to them.
