@@ -105,6 +105,20 @@ async fn an_old_owner_serves_no_read_that_misses_a_write_of_the_new_one() {
 }
 
 #[tokio::test]
+async fn an_old_owner_serves_no_read_that_misses_what_a_read_of_the_new_one_saw() {
+    let mut world = World::new();
+    world.settings.lease = Duration::from_millis(300);
+    let old = world.create().await;
+    old.upsert(&[row(1, "old")]).await;
+    old.node.faults.always(Op::Get, SHARD_MANIFEST, Fault::Fail);
+    let logged = old.node.faults.once(Op::Put, WAL, Fault::StallReply);
+    let _unanswered = old.send(&[row(1, "new")], &Sequence::default()).await.unwrap();
+    logged.met().await;
+    assert_eq!(world.open().await.get(&[1]).await, [row(1, "new")]);
+    assert!(matches!(old.try_get(&[1]).await, Err(Error::Unavailable(_))));
+}
+
+#[tokio::test]
 async fn a_released_shard_has_no_lease_to_wait_for() {
     let mut world = World::new();
     world.settings.lease = Duration::from_secs(3600);

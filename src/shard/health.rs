@@ -22,6 +22,13 @@ impl ShardSet {
         self.shards().iter().any(|shard| matches!(shard.state.check(), Err(Error::Fenced { by_pennon: true, .. })))
     }
 
+    /// Returns once no former owner of a shard can answer a read any more.
+    pub async fn outlast_predecessors(&self) {
+        for shard in self.shards() {
+            shard.state.lease.outlast_predecessors().await;
+        }
+    }
+
     /// Asks the store whether any shard has a successor, which one that has stopped would not notice.
     pub async fn check_for_successors(&self) -> Result<()> {
         for shard in self.shards() {

@@ -1,6 +1,6 @@
 //! Why a read from an owner's memory is not stale.
 //!
-//! A successor acknowledges nothing until a lease's length after its claim. So an owner that saw no
+//! A successor acknowledges and shows nothing until a lease's length after its claim. So an owner that saw no
 //! claim at some time may answer the reads that start within that length of it. This assumes that
 //! the two clocks run at rates within a tenth of each other, and that neither stops. Writes need no clock.
 

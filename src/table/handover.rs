@@ -244,6 +244,8 @@ impl Changing {
                 break;
             }
         }
+        // A change is no write, and must not be missed by a former owner's reads either.
+        self.table.shards.outlast_predecessors().await;
         drop(self.table.seat.long_writes.write().await);
         let writes = self.table.seat.writes.clone().write_owned().await;
         self.table.merge_all(progress).await?;

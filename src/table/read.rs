@@ -60,6 +60,8 @@ impl Table {
     }
 
     async fn confirm_ownership(&self) -> Result<()> {
+        // The replay may have given a write that the last owner logged and has yet to show.
+        self.shards.outlast_predecessors().await;
         let Err(error) = self.shards.confirm_ownership().await else { return Ok(()) };
         match self.answers_for_good.load(Ordering::SeqCst) {
             true => Ok(()),
