@@ -122,6 +122,13 @@ impl Shard {
         runtimes: Runtimes,
     ) -> Result<Self> {
         let (state, fence) = State::claim(base, schema, id, settings, runtimes).await?;
+        // A node that had the shard since `base` was read may have logged columns that this replay would drop.
+        if let Some(latest) = Dataset::latest(base.store(), base.root()).await?
+            && latest.version() != base.version()
+            && !latest.table_schema()?.is_same(&state.schema)
+        {
+            return Err(Error::Unavailable(format!("{} was changed while it was being opened", base.root())));
+        }
         let mut applier = apply::Applier::new(state.clone())?;
         let background = &state.runtimes.background;
         let mut tasks = vec![state.supervise(background, flush::run(state.clone()))];

@@ -219,3 +219,19 @@ async fn a_change_whose_commit_failed_leaves_a_table_that_works() {
     docs.upsert_with(&[3], "b", Some(9)).await;
     assert_eq!(docs.values("b").await, [(1, Some(8)), (2, Some(8)), (3, Some(9))].into());
 }
+
+#[tokio::test]
+async fn a_node_that_stalls_before_its_claim_drops_no_column_that_was_added_meanwhile() {
+    let world = World::new();
+    let (mut docs, late) = (world.create().await, world.node());
+    let stall = late.faults.once(Op::Get, "_versions", Fault::StallReply);
+    let catalog = late.catalog.clone();
+    let opening = tokio::spawn(async move { catalog.table("docs").await?.start(Job::Flush).finish().await });
+    stall.met().await;
+    docs.alter([add("stock")]).await;
+    docs.upsert_with(&[1], "stock", Some(7)).await;
+    stall.lift();
+    let opened = opening.await.unwrap();
+    assert!(matches!(opened, Err(Error::Unavailable(_))), "{opened:?}");
+    assert_eq!(late.open().await.unwrap().values("stock").await, Values::from([(1, Some(7))]));
+}

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::Owners;
 use crate::error::Result;
-use crate::table::{Catalog, Table};
+use crate::table::{Catalog, Table, heal};
 
 impl Table {
     /// Whether it has just the shards that the cluster gives this node.
@@ -56,7 +56,7 @@ impl Catalog {
     }
 
     /// The old table stays in the catalog until its shards are released, which is what `has_let_go` goes by.
-    async fn hold(&self, old: Arc<Table>, buckets: Vec<usize>) -> Result<()> {
+    async fn hold(self: &Arc<Self>, old: Arc<Table>, buckets: Vec<usize>) -> Result<()> {
         if !self.open.read().get(&old.name).is_some_and(|open| Arc::ptr_eq(open, &old)) {
             return Ok(());
         }
@@ -79,6 +79,6 @@ impl Catalog {
         } else {
             self.open.write().remove(&old.name);
         }
-        next.map(drop)
+        next.map(drop).inspect_err(|error| heal::retry_opening(self, &old.name, error))
     }
 }
