@@ -207,7 +207,12 @@ impl Pending {
     /// Returns once every shard has its part.
     pub async fn wait(mut self) -> Result<Outcome> {
         let lane = self.lane.take();
-        self.wait_for_parts().await.inspect_err(|error| _ = lane.inspect(|(sequence, _)| sequence.fail(error)))
+        let outcome = self.wait_for_parts().await.map_err(|error| match error {
+            // Other shards may have their parts.
+            Error::Moved(reason) => Error::Unavailable(reason),
+            error => error,
+        });
+        outcome.inspect_err(|error| _ = lane.inspect(|(sequence, _)| sequence.fail(error)))
     }
 
     async fn wait_for_parts(mut self) -> Result<Outcome> {
