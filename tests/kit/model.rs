@@ -38,7 +38,7 @@ pub enum Write {
 /// A key's row before and after a change.
 pub type Changed = (Option<Row>, Option<Row>);
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Model {
     rows: BTreeMap<i64, Row>,
     /// The greatest sequence of each key, if the table has a sequence.
@@ -79,6 +79,14 @@ impl Write {
         match self {
             Self::Delete(ids) => ids.clone(),
             _ => self.rows().iter().map(|row| row.id).collect(),
+        }
+    }
+
+    pub fn may_change(&self, id: i64) -> bool {
+        match self {
+            Self::DeleteWithText(_) => true,
+            Self::Replace { group, .. } | Self::RaisePrices { group } => id % GROUPS == *group,
+            _ => self.ids().contains(&id),
         }
     }
 
@@ -185,6 +193,16 @@ impl Model {
         let greatest = sequences.entry(id).or_insert(sequence);
         *greatest = sequence.max(*greatest);
         *greatest == sequence
+    }
+
+    pub fn row(&self, id: i64) -> Option<&Row> {
+        self.rows.get(&id)
+    }
+
+    /// Forgets every other key.
+    pub fn keep_only(&mut self, id: i64) {
+        self.rows.retain(|&other, _| other == id);
+        self.sequences.iter_mut().for_each(|sequences| sequences.retain(|&other, _| other == id));
     }
 
     /// In the order of their ids.

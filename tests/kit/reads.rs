@@ -10,28 +10,27 @@ use pennon::error::Result;
 use pennon::query::filter::Filter;
 use pennon::query::text::TextQuery;
 use pennon::query::vector::VectorQuery;
-use pennon::query::{self, Rows, Search};
-use pennon::segment::View;
+use pennon::query::{self, Rows, Search, Whole};
 use pennon::table::Table;
 
 use super::{Row, keys};
 
-/// The table at one moment.
-pub struct Snapshot(Arc<View>);
+/// The table at one moment, if one node has all of it.
+pub struct Snapshot(Whole);
 
 impl Snapshot {
     pub async fn of(table: &Table) -> Result<Self> {
-        Ok(Self(table.view().await?))
+        Ok(Self(table.whole().await?))
     }
 
     pub fn has_index_on(&self, column: &str) -> bool {
-        let schema = &self.0.schema;
+        let schema = &self.0.view.schema;
         schema.indexes().iter().any(|index| schema.field(index.column).name() == column)
     }
 
     /// In the order of their ids.
     pub async fn scan(&self, filter: Option<&str>) -> Result<Vec<Row>> {
-        let columns = self.0.schema.columns().to_vec();
+        let columns = self.0.view.schema.columns().to_vec();
         let scan = query::scan(self.0.clone(), self.filter(filter), columns, None, Arc::default()).await?;
         Ok(by_id(&[collect(scan).await?]))
     }
@@ -57,7 +56,7 @@ impl Snapshot {
         limit: usize,
         filter: Option<&str>,
     ) -> Result<Vec<(i64, f32)>> {
-        let columns = self.0.schema.key().to_vec();
+        let columns = self.0.view.schema.key().to_vec();
         let search = Search { vector, text, filter: self.filter(filter), columns, limit, offset: 0 };
         let found = collect(query::search(self.0.clone(), search, Arc::default()).await?).await?;
         let values = found.column(1).as_primitive::<Float32Type>().values().iter().copied();
@@ -65,7 +64,7 @@ impl Snapshot {
     }
 
     fn filter(&self, sql: Option<&str>) -> Option<Filter> {
-        sql.map(|sql| Filter::parse(&self.0.schema, sql, None).unwrap())
+        sql.map(|sql| Filter::parse(&self.0.view.schema, sql, None).unwrap())
     }
 }
 

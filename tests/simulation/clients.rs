@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use super::history::History;
 use super::plan::{CELLS, pick};
+use crate::kit::model::Changed;
 use crate::kit::{Row, Snapshot, feed, get, oracle};
 
 pub const TABLE: &str = "docs";
@@ -24,7 +25,7 @@ pub const TABLE: &str = "docs";
 pub const ANONYMOUS: &str = "anonymous";
 const SPARE: &str = "spare";
 /// How long a write waits for room.
-const PATIENCE: Duration = Duration::from_secs(5);
+pub const PATIENCE: Duration = Duration::from_secs(5);
 /// How long a node may take to recover by itself once the faults have ended.
 const RECOVERY: Duration = Duration::from_secs(180);
 
@@ -76,27 +77,37 @@ impl Client {
     /// Scans a snapshot, and checks every other kind of read of it against that.
     pub async fn read(&mut self) -> Result<Vec<Row>> {
         let floor = self.history.lock().floor();
-        let snapshot = Snapshot::of(&*self.table().await?).await?;
-        // A slow reader's files must outlast merges and cleanups.
-        if self.random.random_bool(0.2) {
-            sleep(Duration::from_millis(self.random.random_range(0..5000))).await;
-        }
+        let snapshot = self.snapshot().await?;
         let rows = snapshot.scan(None).await?;
         self.history.lock().check(&floor, None, &rows);
         oracle::check_reads(&mut self.random, &snapshot, &rows).await?;
         Ok(rows)
     }
 
+    pub async fn snapshot(&mut self) -> Result<Snapshot> {
+        let snapshot = Snapshot::of(&*self.table().await?).await?;
+        // A slow reader's files must outlast merges and cleanups.
+        if self.random.random_bool(0.2) {
+            sleep(Duration::from_millis(self.random.random_range(0..5000))).await;
+        }
+        Ok(snapshot)
+    }
+
     /// Reads the change feed, if there is one, from where the last reader got to.
     pub async fn follow(&self) -> Result<()> {
         let Some(from) = self.history.lock().bookmark.clone() else { return Ok(()) };
         let floor = self.history.lock().floor();
-        let table = self.table().await?;
-        let mut request = feed::request(&table, Some(&from.cursor)).await?;
-        request.previous.retain(|&column| table.schema().field(column).name() != SPARE);
-        let (changes, cursor) = feed::read(&table, request).await?;
+        let (changes, cursor) = self.changes_after(&from.cursor).await?;
         self.history.lock().check_feed(&floor, &from, &changes, cursor);
         Ok(())
+    }
+
+    /// Also gives the cursor of the last.
+    pub async fn changes_after(&self, cursor: &str) -> Result<(Vec<Changed>, String)> {
+        let table = self.table().await?;
+        let mut request = feed::request(&table, Some(cursor)).await?;
+        request.previous.retain(|&column| table.schema().field(column).name() != SPARE);
+        feed::read(&table, request).await
     }
 
     pub async fn run(&self, job: Job) -> Result<()> {

@@ -3,11 +3,13 @@
 //! Each node is a `process`: a Tokio runtime with a stopped clock, which runs only when the `world`
 //! says so. Its requests go through a `connection` to the one `disk`, and the world decides when each
 //! lands and what the node is told. A `script` sends `clients` to the nodes and crashes and pauses
-//! them, as the seed's `plan` says, and the `history` checks every answer.
+//! them, as the seed's `plan` says, and the `history` checks every answer. Those nodes are rivals,
+//! and `cluster` has nodes that work together.
 //!
 //! `PENNON_SEEDS=0..10000` runs other seeds. A range of one also prints every event.
 
 mod clients;
+mod cluster;
 mod connection;
 mod disk;
 mod encoder;
@@ -18,8 +20,10 @@ mod script;
 mod world;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::process::Command;
 
+use self::world::Record;
 use crate::kit::oracle::seeds;
 
 /// Read once in a process, by Lance and by Rayon.
@@ -39,12 +43,14 @@ fn alone(test: impl FnOnce()) {
     assert!(command.status().unwrap().success());
 }
 
-#[test]
-fn the_promises_hold_under_every_fault() {
+/// Makes a run of a seed, and prints its events if told to.
+type Run = fn(u64, bool) -> Record;
+
+fn check_seeds(usual: Range<u64>, run: Run) {
     alone(|| {
-        let (seeds, mut failed, mut tally) = (seeds(0..200), Vec::new(), BTreeMap::<_, u64>::new());
+        let (seeds, mut failed, mut tally) = (seeds(usual), Vec::new(), BTreeMap::<_, u64>::new());
         for seed in seeds.clone() {
-            match std::panic::catch_unwind(|| script::run(seed, seeds.end - seeds.start == 1)) {
+            match std::panic::catch_unwind(|| run(seed, seeds.end - seeds.start == 1)) {
                 Ok(record) => {
                     record.tally.into_iter().for_each(|(what, count)| *tally.entry(what).or_default() += count)
                 }
@@ -59,12 +65,21 @@ fn the_promises_hold_under_every_fault() {
     });
 }
 
-#[test]
-fn a_seed_replays_exactly() {
+fn check_replay(usual: Range<u64>, run: Run) {
     alone(|| {
-        let digests = || seeds(0..12).map(|seed| (seed, script::run(seed, false).digest())).collect::<Vec<_>>();
+        let digests = || seeds(usual.clone()).map(|seed| (seed, run(seed, false).digest())).collect::<Vec<_>>();
         let first = digests();
         assert_eq!(first, digests());
         assert!(first.windows(2).all(|pair| pair[0].1 != pair[1].1));
     });
+}
+
+#[test]
+fn the_promises_hold_under_every_fault() {
+    check_seeds(0..200, script::run);
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    check_replay(0..12, script::run);
 }

@@ -123,11 +123,14 @@ impl Plan {
         self.definition.options.feed.is_some()
     }
 
+    pub fn least_sequence(&self, now: Duration) -> Option<i64> {
+        self.definition.sequence.as_ref().map(|_| (now.as_secs() as i64 / 2).min(15))
+    }
+
     /// A delete or update by filter is left out. It finds its keys before its turn, so its place in the WAL is not
     /// the whole of its order among other clients' writes.
     pub fn write(&self, random: &mut StdRng, now: Duration) -> Write {
-        let least_sequence = self.definition.sequence.as_ref().map(|_| (now.as_secs() as i64 / 2).min(15));
-        let mut writes = std::iter::repeat_with(|| Write::any(random, least_sequence));
+        let mut writes = std::iter::repeat_with(|| Write::any(random, self.least_sequence(now)));
         writes.find(|write| !matches!(write, Write::DeleteWithText(_) | Write::RaisePrices { .. })).unwrap()
     }
 }

@@ -22,7 +22,7 @@ const MOST_NODES: usize = 3;
 const STUCK: Duration = Duration::from_secs(600);
 /// Stock Lance takes longer to open a table than a whole run does.
 const STOCK_LANCE_EVERY: u64 = 10;
-const CLEAN_UP: Job = Job::Optimize { older_than: Some(Duration::ZERO), retention: None };
+pub const CLEAN_UP: Job = Job::Optimize { older_than: Some(Duration::ZERO), retention: None };
 
 struct Script {
     world: World,
@@ -39,10 +39,15 @@ pub fn run(seed: u64, is_printed: bool) -> Record {
     let rows = script.inspect(owner);
 
     let (record, disk) = script.world.end();
-    if seed.is_multiple_of(STOCK_LANCE_EVERY) {
-        assert_eq!(read_base_table(&disk), rows);
-    }
+    check_with_stock_lance(seed, &disk, &rows);
     record
+}
+
+/// `rows` are all merged.
+pub fn check_with_stock_lance(seed: u64, disk: &Disk, rows: &[Row]) {
+    if seed.is_multiple_of(STOCK_LANCE_EVERY) {
+        assert_eq!(read_base_table(disk), rows);
+    }
 }
 
 impl Script {

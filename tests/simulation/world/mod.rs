@@ -46,6 +46,8 @@ pub struct Node {
     skew: TimeDelta,
     tick: Duration,
     pub paused_until: Duration,
+    /// Until then it alone cannot reach the store.
+    pub cut_off_until: Duration,
     pub doom: Option<Doom>,
     /// Another node has run during its life.
     pub has_had_rival: bool,
@@ -61,7 +63,7 @@ enum Event {
 #[derive(Default)]
 pub struct Record {
     hasher: DefaultHasher,
-    is_printed: bool,
+    pub is_printed: bool,
     pub tally: BTreeMap<String, u64>,
 }
 
@@ -142,6 +144,7 @@ impl World {
             skew: TimeDelta::seconds(self.random.random_range(-600..600)),
             tick: TICK.0,
             paused_until: Duration::ZERO,
+            cut_off_until: Duration::ZERO,
             doom: None,
             has_had_rival: !self.nodes.is_empty(),
         };

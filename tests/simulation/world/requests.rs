@@ -14,7 +14,9 @@ impl World {
     pub(super) fn send(&mut self, node: NodeId, call: Call, reply_to: ReplyTo) {
         let is_faulty = self.is_stormy && self.random.random_bool(self.plan.fault_rate);
         let mut fault = if is_faulty { self.plan.faults.choose(&mut self.random).copied() } else { None };
-        if self.now < self.refusing.0 && (self.refusing.1 == Trouble::Outage || matches!(call, Call::Put { .. })) {
+        if self.now < self.refusing.0 && (self.refusing.1 == Trouble::Outage || matches!(call, Call::Put { .. }))
+            || self.now < self.nodes[&node].cut_off_until
+        {
             fault = Some(Fault::Fail);
         }
         if let Some(fault) = fault {
