@@ -76,15 +76,21 @@ impl Route {
         if self.owners.len() == 1 || !self.fit(rows, has_whole_rows) {
             return None;
         }
-        let shard_count = self.places.len() as u32;
+        let (shard_count, keys) = (self.places.len() as u32, rows.column_by_name(&self.table.shard_by)?);
         let mut chosen = vec![Vec::new(); self.owners.len()];
-        for (row, bucket) in (0..).zip(buckets(rows.column_by_name(&self.table.shard_by)?, shard_count)?) {
+        for (row, bucket) in (0..).zip(buckets(keys, shard_count)?) {
             chosen[self.places[bucket as usize]].push(row);
         }
         let share = |((link, shards), chosen): (&(Arc<Link>, Vec<u32>), Vec<u32>)| {
             let rows = encode_rows(&take_record_batch(rows, &UInt32Array::from(chosen)).ok()?).ok()?;
-            let request =
-                WriteRequest { change: Some(wrap(rows)), shards: shards.clone(), shard_count, ..whole.clone() };
+            let request = WriteRequest {
+                change: Some(wrap(rows)),
+                shards: shards.clone(),
+                shard_count,
+                shard_by: self.table.shard_by.clone(),
+                hashed_64_bits: keys.data_type().primitive_width() == Some(8),
+                ..whole.clone()
+            };
             Some((link.clone(), request))
         };
         // Every shard counts a named producer's batches. An empty batch needs an answer too.

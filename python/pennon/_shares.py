@@ -53,7 +53,12 @@ class Splitter:
             share = np.flatnonzero(chosen == place)
             # Every shard counts a named producer's batches. An empty batch needs an answer too.
             if len(share) or not head.anonymous or not len(rows):
-                scope = pb.WriteRequest(shards=route.shards[owner], shard_count=len(route.owners))
+                scope = pb.WriteRequest(
+                    shards=route.shards[owner],
+                    shard_count=len(route.owners),
+                    shard_by=route.shard_by,
+                    hashed_64_bits=self._fields[route.shard_by].type in (pa.int64(), pa.uint64()),
+                )
                 taken = rows if len(share) == len(rows) else rows.take(share)
                 shares.append((owner, with_rows(part.head + scope.SerializeToString(), part.field, taken)))
         return shares

@@ -68,10 +68,13 @@ impl Writes {
             round: request.round.take().map(|round| (round.name, round.number)),
         };
         let key_schema = request.return_keys.then(|| table.schema().project(table.schema().key()));
-        let (router, shards, shard_count) = (table.clone(), std::mem::take(&mut request.shards), request.shard_count);
+        let (router, shards) = (table.clone(), std::mem::take(&mut request.shards));
+        if !shards.is_empty() {
+            table.check_split(request.shard_count, &request.shard_by, request.hashed_64_bits)?;
+        }
         let mut batch = compute_if_large(bytes, move || router.route(change(&router, request)?)).await?;
         if !shards.is_empty() {
-            batch.restrict(&shards, shard_count)?;
+            batch.restrict(&shards)?;
         }
         batch.returns_keys = key_schema.is_some();
         let patience = self.deadline.map_or(PATIENCE, |deadline| deadline.saturating_duration_since(Instant::now()));

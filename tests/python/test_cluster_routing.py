@@ -178,6 +178,24 @@ def test_a_client_that_knows_an_older_table_of_the_name_still_writes_to_the_righ
         assert (done.rows, len(new.get(range(500)))) == (500, 500)
 
 
+@pytest.mark.parametrize("change", ["column", "type"])
+def test_no_shard_counts_a_batch_that_was_split_by_another_hash(db, sent, monkeypatch, change):
+    def schema(kind):
+        return pa.schema({"tenant": kind, "id": pa.int64()})
+
+    stale = db.create_table("t", schema(pa.int32()), key=["tenant", "id"], shards=3)
+    route = routed(stale)._connection.nodes.route("t")
+    monkeypatch.setattr(stale._connection.nodes, "route", lambda _: route)
+    if change == "column":
+        stale.reshard(3, shard_by="id")
+    else:
+        db.create_table("t", schema(pa.int64()), key=["tenant", "id"], shards=3, mode="overwrite")
+    # A batch of one tenant leaves two of its shares empty, so that they hold no stray row.
+    for tenant in range(6):
+        stale.upsert_stream([{"tenant": [tenant] * 30, "id": range(30)}], producer="job", number=tenant)
+    assert sent[0][1].shards and stale.count() == 180
+
+
 def calls(cluster, method):
     return [wire.metrics(node).get(("call_seconds_count", method), 0) for node in cluster.nodes]
 

@@ -91,7 +91,7 @@ async fn a_delete_that_old_shards_had_in_part_goes_on_where_each_stopped() {
         docs.reshard(shards).await;
     }
     let mut share = docs.table.route(Change::Delete(keys(&[]))).unwrap();
-    share.restrict(&[0], 2).unwrap();
+    share.restrict(&[0]).unwrap();
     assert!(matches!(
         docs.table.submit(share, from("p", 1), &Sequence::default(), PATIENCE).await,
         Err(Error::Invalid(_))

@@ -896,10 +896,11 @@ class WriteAck(_message.Message):
     def __init__(self, number: _Optional[int] = ..., rows: _Optional[int] = ..., applied: _Optional[int] = ..., skipped: _Optional[int] = ..., duplicates: _Optional[int] = ..., deleted: _Optional[int] = ..., keys: _Optional[bytes] = ...) -> None: ...
 
 class WriteRequest(_message.Message):
-    __slots__ = ["anonymous", "delete", "delete_where", "if_absent", "more", "number", "part", "patch", "producer", "replace", "return_keys", "round", "shard_count", "shards", "skip_unchanged", "table", "upsert"]
+    __slots__ = ["anonymous", "delete", "delete_where", "hashed_64_bits", "if_absent", "more", "number", "part", "patch", "producer", "replace", "return_keys", "round", "shard_by", "shard_count", "shards", "skip_unchanged", "table", "upsert"]
     ANONYMOUS_FIELD_NUMBER: _ClassVar[int]
     DELETE_FIELD_NUMBER: _ClassVar[int]
     DELETE_WHERE_FIELD_NUMBER: _ClassVar[int]
+    HASHED_64_BITS_FIELD_NUMBER: _ClassVar[int]
     IF_ABSENT_FIELD_NUMBER: _ClassVar[int]
     MORE_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
@@ -910,6 +911,7 @@ class WriteRequest(_message.Message):
     RETURN_KEYS_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
+    SHARD_BY_FIELD_NUMBER: _ClassVar[int]
     SHARD_COUNT_FIELD_NUMBER: _ClassVar[int]
     SKIP_UNCHANGED_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
@@ -917,6 +919,7 @@ class WriteRequest(_message.Message):
     anonymous: bool
     delete: bytes
     delete_where: Filter
+    hashed_64_bits: bool
     if_absent: bool
     more: bool
     number: int
@@ -926,12 +929,13 @@ class WriteRequest(_message.Message):
     replace: Filter
     return_keys: bool
     round: Round
+    shard_by: str
     shard_count: int
     shards: _containers.RepeatedScalarFieldContainer[int]
     skip_unchanged: str
     table: str
     upsert: bytes
-    def __init__(self, table: _Optional[str] = ..., producer: _Optional[str] = ..., number: _Optional[int] = ..., part: _Optional[int] = ..., more: bool = ..., anonymous: bool = ..., round: _Optional[_Union[Round, _Mapping]] = ..., upsert: _Optional[bytes] = ..., delete: _Optional[bytes] = ..., patch: _Optional[bytes] = ..., delete_where: _Optional[_Union[Filter, _Mapping]] = ..., if_absent: bool = ..., skip_unchanged: _Optional[str] = ..., replace: _Optional[_Union[Filter, _Mapping]] = ..., return_keys: bool = ..., shards: _Optional[_Iterable[int]] = ..., shard_count: _Optional[int] = ...) -> None: ...
+    def __init__(self, table: _Optional[str] = ..., producer: _Optional[str] = ..., number: _Optional[int] = ..., part: _Optional[int] = ..., more: bool = ..., anonymous: bool = ..., round: _Optional[_Union[Round, _Mapping]] = ..., upsert: _Optional[bytes] = ..., delete: _Optional[bytes] = ..., patch: _Optional[bytes] = ..., delete_where: _Optional[_Union[Filter, _Mapping]] = ..., if_absent: bool = ..., skip_unchanged: _Optional[str] = ..., replace: _Optional[_Union[Filter, _Mapping]] = ..., return_keys: bool = ..., shards: _Optional[_Iterable[int]] = ..., shard_count: _Optional[int] = ..., shard_by: _Optional[str] = ..., hashed_64_bits: bool = ...) -> None: ...
 
 class Mode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = []

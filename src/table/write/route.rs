@@ -77,16 +77,10 @@ pub struct Routed {
 }
 
 impl Routed {
-    /// Makes it a batch's share for some of `count` shards.
-    pub fn restrict(&mut self, buckets: &[u32], count: u32) -> Result<()> {
-        if count as usize != self.parts.len() {
-            return Err(Error::Unavailable(format!(
-                "the table has {} shards, and no longer {count}",
-                self.parts.len()
-            )));
-        }
+    /// Makes it a batch's share for some of the shards.
+    pub fn restrict(&mut self, buckets: &[u32]) -> Result<()> {
         let is_other = |part: &Part| !buckets.contains(&(part.bucket() as u32));
-        if let Some(bucket) = buckets.iter().find(|&&bucket| bucket >= count) {
+        if let Some(bucket) = buckets.iter().find(|&&bucket| bucket as usize >= self.parts.len()) {
             return Err(Error::Invalid(format!("the table has no shard {bucket}")));
         } else if let Some(stray) = self.parts.iter().find(|part| part.rows() > 0 && is_other(part)) {
             return Err(Error::Invalid(format!("the batch has rows of shard {}, which it is not for", stray.bucket())));
@@ -141,6 +135,18 @@ impl Table {
         check_size(&self.budget, rows.rows(), if may_cut { bytes } else { bytes + growth * rows.rows() })?;
         let parts = self.split(&rows, bytes, growth)?;
         Ok(Routed { parts, unsplit: Some((rows, growth)), action, stated, may_cut, blobs, returns_keys: false })
+    }
+
+    /// Fails unless a client has split a batch as this table would. A share with no stray row proves nothing: its
+    /// shards would count the batch as done, and pass over their rows in the other shares when it is sent again.
+    pub fn check_split(&self, count: u32, column: &str, is_64_bits: bool) -> Result<()> {
+        let is_same = self.shard_column.map(|id| self.schema().field(id)).is_some_and(|field| {
+            field.name() == column && is_64_bits == (field.data_type().primitive_width() == Some(8))
+        });
+        if is_same && count as usize == self.shards.count() {
+            return Ok(());
+        }
+        Err(Error::Unavailable(format!("table '{}' is not sharded as the batch was split; send it whole", self.name)))
     }
 
     pub(super) fn split(&self, rows: &Columns, bytes: usize, growth: usize) -> Result<Vec<Part>> {
