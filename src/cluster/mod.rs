@@ -110,9 +110,9 @@ impl Membership {
         }
     }
 
-    /// The address of the node that a request for a table is to be passed to, unless that is this one. Any node with
-    /// some of its shards can serve it, unless it `needs_leader`.
-    pub fn relay_address(&self, table: &str, needs_leader: bool) -> Result<Option<String>> {
+    /// The node that a request for a table is to be passed to, unless that is this one. Any node with some of its
+    /// shards can serve it, unless it `needs_leader`.
+    pub fn relay_to(&self, table: &str, needs_leader: bool) -> Result<Option<Member>> {
         self.check_member()?;
         let map = self.map();
         let node = match map.tables.get(table) {
@@ -121,9 +121,7 @@ impl Membership {
             None if self.catalog.open_tables().iter().any(|open| open.name() == table) => return Ok(None),
             None => map.home(table).or(map.members.first()),
         };
-        Ok(Some(node.ok_or_else(|| moved(table))?)
-            .filter(|node| node.id != self.me.id)
-            .map(|node| node.address.clone()))
+        Ok(Some(node.ok_or_else(|| moved(table))?).filter(|node| node.id != self.me.id).cloned())
     }
 
     /// The address of the owner of each of a table's `count` shards.

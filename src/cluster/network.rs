@@ -27,6 +27,9 @@ const CONNECTIONS: usize = 8;
 const PING_EVERY: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(4);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// What waits here of a reply whose client has stopped reading. Calls of many clients share a connection, so its own
+/// window has to hold this much for each of them.
+const STREAM_WINDOW: u32 = 2 << 20;
 
 #[async_trait]
 pub trait Network: Send + Sync {
@@ -59,6 +62,8 @@ impl Grpc {
         if !channels.contains_key(address) {
             let endpoint = self.options.endpoint(address).map_err(Error::invalid)?.connect_timeout(CONNECT_TIMEOUT);
             let endpoint = endpoint.http2_keep_alive_interval(PING_EVERY).keep_alive_timeout(PING_TIMEOUT);
+            let endpoint =
+                endpoint.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(i32::MAX as u32);
             let _home = self.home.enter();
             channels.insert(address.to_owned(), (0..CONNECTIONS).map(|_| endpoint.connect_lazy()).collect());
         }

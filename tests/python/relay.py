@@ -12,6 +12,7 @@ class Relay:
     def __init__(self, target: str | None = None, put_seconds: float = 0) -> None:
         self.target = target
         self._put_seconds = put_seconds
+        self._open: set[socket.socket] = set()
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
@@ -19,6 +20,12 @@ class Relay:
     def close(self) -> None:
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
+
+    def cut(self) -> None:
+        """Breaks the connections that are open."""
+        for far in list(self._open):
+            with suppress(OSError):
+                far.shutdown(socket.SHUT_RDWR)
 
     def _accept(self) -> None:
         with suppress(OSError):
@@ -31,10 +38,12 @@ class Relay:
                 return
             host, port = self.target.split(":")
             with socket.create_connection((host, int(port))) as far:
+                self._open.add(far)
                 replies = threading.Thread(target=_copy, args=[far, near, 0], daemon=True)
                 replies.start()
                 _copy(near, far, self._put_seconds)
                 replies.join()
+                self._open.discard(far)
 
 
 def _copy(source: socket.socket, sink: socket.socket, put_seconds: float) -> None:

@@ -36,6 +36,7 @@ use super::listener::Connection;
 use super::metrics;
 use super::rest::Failure;
 use super::routes::Routes;
+use crate::error::Error;
 use crate::table::Catalog;
 
 pub(super) struct Gate {
@@ -82,7 +83,7 @@ impl Gate {
             (false, _) => Routes::body_at(path),
         };
         if request.headers().get(ADDRESSEE).is_some_and(|id| *id != self.routes.id) {
-            return refuse(request, Status::unavailable("another node answers at that address"));
+            return refuse(request, Error::Moved("another node answers at that address".into()).into());
         }
         let is_from_peer = matches!(shape, Shape::Grpc(rpc) if rpc.name == "Peer");
         let kind = if is_from_peer { 2 } else { request.headers().contains_key(RELAYED).into() };

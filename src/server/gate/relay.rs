@@ -26,7 +26,7 @@ use tower::ServiceExt;
 
 use super::request::PREFIX_BYTES;
 use super::{Caller, Failure, Routes, Shape};
-use crate::cluster::{Grpc, Membership};
+use crate::cluster::{Grpc, Member, Membership};
 use crate::error::Error;
 use crate::server::rest;
 
@@ -37,17 +37,8 @@ pub(super) const RELAYED: &str = "pennon-relayed";
 /// On a request: only the node with this id is to take it.
 pub(super) const ADDRESSEE: &str = "pennon-node";
 /// These are about one hop, or about the page that a browser shows, which the first node has checked.
-const DROPPED: [&str; 9] = [
-    "connection",
-    "expect",
-    "host",
-    "keep-alive",
-    "origin",
-    "sec-fetch-site",
-    "transfer-encoding",
-    "upgrade",
-    ADDRESSEE,
-];
+const DROPPED: [&str; 8] =
+    ["connection", "expect", "host", "keep-alive", "origin", "sec-fetch-site", "transfer-encoding", "upgrade"];
 
 /// Longer than a failover takes.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -163,10 +154,10 @@ impl Relay {
         let (end, mut pause) = (Instant::now() + if is_relayed { RELAYED_PATIENCE } else { PATIENCE }, PAUSE.0);
         loop {
             let changed = self.cluster.changed();
-            let response = match self.cluster.relay_address(&routable.table, !SHARED.contains(&&*routable.action)) {
+            let response = match self.cluster.relay_to(&routable.table, !SHARED.contains(&&*routable.action)) {
                 Ok(None) => Ok(routes.answer(routable.request(), shape).await),
                 Ok(Some(_)) if is_relayed => Err(crate::table::moved(&routable.table)),
-                Ok(Some(address)) => Ok(self.pass_on(&address, &mut routable).await),
+                Ok(Some(node)) => Ok(self.pass_on(&node, &mut routable).await),
                 Err(error) => Err(error),
             };
             let is_final = response.as_ref().is_ok_and(|response| is_once || !response.headers().contains_key(MOVED));
@@ -178,13 +169,16 @@ impl Relay {
         }
     }
 
-    async fn pass_on(&self, address: &str, routable: &mut Routable) -> Response {
+    async fn pass_on(&self, Member { id, address, .. }: &Member, routable: &mut Routable) -> Response {
         let (shape, (mut head, mut body)) = (routable.shape, routable.request().into_parts());
         if let (Shape::HttpStream, Some(caller)) = (shape, head.extensions.remove::<Caller>()) {
             body = Body::from_stream(body.into_data_stream().inspect(move |_| caller.release_request()));
         }
         DROPPED.into_iter().for_each(|name| drop(head.headers.remove(name)));
         head.headers.insert(HeaderName::from_static(RELAYED), HeaderValue::from_static("1"));
+        // A node of another store may have got the address, and would acknowledge a write to its own table.
+        let id = HeaderValue::try_from(id.to_string()).expect("an id is plain text");
+        head.headers.insert(HeaderName::from_static(ADDRESSEE), id);
         head.extensions.clear();
         (head.version, head.uri) =
             (Version::HTTP_2, head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default());
