@@ -195,8 +195,8 @@ impl Script {
     /// The node that `entry` passes a call on to. If there is none, it gets the call itself, as it would have if its
     /// map had changed just after it looked.
     pub fn route(&self, entry: NodeId, needs_leader: bool) -> NodeId {
-        let address = self.fleet.hosts[&entry].cluster.relay_address(TABLE, needs_leader).ok().flatten();
-        address.and_then(|address| self.fleet.at(&address)).unwrap_or(entry)
+        let member = self.fleet.hosts[&entry].cluster.relay_to(TABLE, needs_leader).ok().flatten();
+        member.and_then(|member| self.fleet.at(&member.address)).unwrap_or(entry)
     }
 
     pub fn finish<F>(&mut self, node: NodeId, what: &str, call: impl FnOnce(Caller) -> F) -> F::Output
