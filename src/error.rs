@@ -55,6 +55,11 @@ impl Error {
         Self::Invalid(format!("{object} is in a newer format ({format}) than this Pennon reads: upgrade Pennon"))
     }
 
+    /// For a request that has changed something by now, and so must not be made again unasked.
+    pub fn after_effect(self) -> Self {
+        if let Self::Moved(reason) = self { Self::Unavailable(reason) } else { self }
+    }
+
     pub fn internal(message: impl Display) -> Self {
         Self::Internal(scrub(message))
     }

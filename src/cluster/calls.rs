@@ -54,8 +54,7 @@ impl Peer {
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, topic: Topic, patience: Duration) -> Result<T> {
-        let mut exchange =
-            Exchange::open(&self.envelope(topic), |messages| self.network.call(self.address(), messages))?;
+        let mut exchange = Exchange::open(&self.envelope(topic), |messages| self.network.call(&self.member, messages))?;
         let reply = timeout(patience, exchange.receive()).await;
         reply.unwrap_or_else(|_| Err(Error::Unavailable(format!("no answer within {patience:?}"))))
     }
@@ -68,7 +67,7 @@ impl Node for Peer {
 
     fn call(&self, messages: BoxStream<'static, PeerMessage>) -> Messages {
         match Exchange::behind(&self.envelope(Topic::Table), messages) {
-            Ok(messages) => self.network.call(self.address(), messages),
+            Ok(messages) => self.network.call(&self.member, messages),
             Err(error) => stream::iter([Err(error)]).boxed(),
         }
     }

@@ -1,4 +1,4 @@
-//! How a node reaches the others: over gRPC, with an API key and TLS as any client would.
+//! How a node reaches the others: over gRPC, with the rights of an API key, and with TLS as any client would.
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
@@ -15,11 +15,17 @@ use parking_lot::Mutex;
 use pennon_client::Options;
 use pennon_client::proto::PeerMessage;
 use pennon_client::proto::pennon_client::PennonClient;
+use ring::digest::{SHA256, digest};
 use tonic::transport::Channel;
-use tonic::{Code, Status};
+use tonic::{Code, Request, Status};
+use uuid::Uuid;
 
+use super::Member;
 use crate::error::{Error, Result};
 use crate::table::Messages;
+
+/// A header: only the node with this id is to take the request.
+pub const ADDRESSEE: &str = "pennon-node";
 
 /// A connection takes 256 calls at a time, and each stream of writes holds one.
 const CONNECTIONS: usize = 8;
@@ -33,8 +39,8 @@ const STREAM_WINDOW: u32 = 2 << 20;
 
 #[async_trait]
 pub trait Network: Send + Sync {
-    /// A call to the `Membership::answer` of whoever is at the address.
-    fn call(&self, address: &str, messages: BoxStream<'static, PeerMessage>) -> Messages;
+    /// A call to the `Membership::answer` of whoever is at the member's address.
+    fn call(&self, to: &Member, messages: BoxStream<'static, PeerMessage>) -> Messages;
 
     /// Whether it is certain that nothing listens on a socket of this node's own network stack.
     async fn is_vacant(&self, socket: SocketAddr) -> bool;
@@ -45,6 +51,8 @@ pub trait Network: Send + Sync {
 
 pub struct Grpc {
     options: Options,
+    /// The hash of an admin key.
+    key: Option<Vec<u8>>,
     channels: Mutex<HashMap<String, Vec<Channel>>>,
     turn: AtomicUsize,
     /// A connection's task must not run at the priority of whoever happens to need it first.
@@ -52,8 +60,9 @@ pub struct Grpc {
 }
 
 impl Grpc {
-    pub fn new(options: Options) -> Self {
-        Self { options, channels: Mutex::default(), turn: AtomicUsize::new(0), home: tokio::runtime::Handle::current() }
+    pub fn new(options: Options, key: Option<Vec<u8>>) -> Self {
+        let (channels, turn) = Default::default();
+        Self { options, key, channels, turn, home: tokio::runtime::Handle::current() }
     }
 
     /// It connects when it is first used, and again after it breaks.
@@ -73,13 +82,15 @@ impl Grpc {
 
 #[async_trait]
 impl Network for Grpc {
-    fn call(&self, address: &str, messages: BoxStream<'static, PeerMessage>) -> Messages {
-        let (channel, credentials) = (self.channel(address), self.options.credentials().map_err(Error::invalid));
-        let messages = Outgoing(messages);
+    fn call(&self, to: &Member, messages: BoxStream<'static, PeerMessage>) -> Messages {
+        let (channel, mut request) = (self.channel(&to.address), Request::new(Outgoing(messages)));
+        let bearer = self.key.as_ref().map(|key| ("authorization", format!("Bearer {}", pass(key, to.id))));
+        for (name, value) in bearer.into_iter().chain([(ADDRESSEE, to.id.to_string())]) {
+            request.metadata_mut().insert(name, value.parse().expect("it is plain text"));
+        }
         let replies = async move {
-            let mut client =
-                PennonClient::with_interceptor(channel?, credentials?).max_decoding_message_size(usize::MAX);
-            Ok::<_, Error>(client.peer(messages).await.map_err(failure)?.into_inner().map_err(failure))
+            let mut client = PennonClient::new(channel?).max_decoding_message_size(usize::MAX);
+            Ok::<_, Error>(client.peer(request).await.map_err(failure)?.into_inner().map_err(failure))
         };
         stream::once(replies).try_flatten().boxed()
     }
@@ -92,6 +103,12 @@ impl Network for Grpc {
     fn keep_only(&self, addresses: &[&str]) {
         self.channels.lock().retain(|address, _| addresses.contains(&address.as_str()));
     }
+}
+
+/// What a node sends in place of a key. Only that very node takes it, so whoever gets a dead member's address
+/// learns nothing of use.
+pub fn pass(key_hash: &[u8], node: Uuid) -> String {
+    digest(&SHA256, &[node.as_bytes(), key_hash].concat()).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// The compiler cannot show that a call is `Send` if its stream's type names a lifetime.

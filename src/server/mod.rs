@@ -111,12 +111,16 @@ pub async fn serve(options: Options, ready: impl FnOnce(SocketAddr)) -> anyhow::
         socket: network_stack().map(|stack| (stack, address)),
         is_leaving: false,
     };
-    let network = Arc::new(Grpc::new(peer_options(&options)));
-    network.channel(&me.address).context("cannot use --advertise")?;
-    let mut access = options.access;
-    if let Access::Open { hosts } = &mut access {
-        hosts.extend(me.address.rsplit_once(':').map(|(host, _)| host.to_owned()));
+    let (mut access, mut admin) = (options.access, None);
+    match &mut access {
+        Access::Open { hosts } => hosts.extend(me.address.rsplit_once(':').map(|(host, _)| host.to_owned())),
+        Access::Keys(keys) => {
+            keys.add_passes(me.id);
+            admin.clone_from(&keys.admin);
+        }
     }
+    let network = Arc::new(Grpc::new(peer_options(options.tls.is_some()), admin));
+    network.channel(&me.address).context("cannot use --advertise")?;
     let id = me.id;
     let cluster = (!options.is_replica).then(|| Membership::start(me, catalog.clone(), network.clone()));
     let routes = match cluster.clone() {
@@ -154,11 +158,11 @@ pub async fn serve(options: Options, ready: impl FnOnce(SocketAddr)) -> anyhow::
 }
 
 /// A node expects the others to be set up as it is.
-fn peer_options(options: &Options) -> pennon_client::Options {
+fn peer_options(has_tls: bool) -> pennon_client::Options {
     let given = pennon_client::Options::from_env();
     pennon_client::Options {
-        api_key: if let Access::Keys(keys) = &options.access { keys.admin.clone() } else { None },
-        tls: options.tls.as_ref().map(|_| given.tls.clone().unwrap_or(pennon_client::Tls::SystemRoots)),
+        api_key: None,
+        tls: has_tls.then(|| given.tls.clone().unwrap_or(pennon_client::Tls::SystemRoots)),
         ..given
     }
 }

@@ -20,7 +20,7 @@ impl Catalog {
             }
             let adds_index = alterations.iter().any(|change| matches!(change, Alteration::CreateIndex { .. }));
             let table = Box::pin(catalog.hand_over(table.await??, alterations, &progress)).await?;
-            if adds_index { table.run(Job::Compact, &progress).await } else { Ok(()) }
+            if adds_index { table.run(Job::Compact, &progress).await.map_err(Error::after_effect) } else { Ok(()) }
         })
     }
 

@@ -285,7 +285,7 @@ impl Paused {
             };
             let next = self.catalog.swap(self.table().clone(), next.boxed()).await;
             drop(self);
-            outcome.await.unwrap_or(Ok(())).and(next)
+            outcome.await.unwrap_or(Ok(())).and(next.map_err(Error::after_effect))
         };
         home.spawn(handover).await?
     }

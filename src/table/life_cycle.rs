@@ -77,7 +77,7 @@ impl Catalog {
             discard_shards(&store, &root).await?;
             let base = Dataset::create(&store, &root, &schema, definition.shards, shard_by, streams).await?;
             catalog.directory.mark_served(&name, &site).await?;
-            Ok((catalog.serve(&name, base).await?, true))
+            Ok((catalog.serve(&name, base).await.map_err(Error::after_effect)?, true))
         })
         .await
     }
@@ -140,7 +140,7 @@ impl Catalog {
                 if matches!(opened, Err(Error::Invalid(_))) {
                     catalog.directory.forget(&name, &site).await?;
                 }
-                opened?;
+                opened.map_err(Error::after_effect)?;
             }
             Ok(site)
         })

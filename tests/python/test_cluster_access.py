@@ -1,5 +1,8 @@
 """Who may join a cluster, and what callers may do through it."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
 import pytest
 
 import documents
@@ -43,6 +46,39 @@ def test_only_an_admin_may_make_the_calls_of_a_node(start_node):
     with wire.channel(start_node(env={"PENNON_KEYS": KEYS})) as channel:
         refusals = [wire.call(channel, "Peer", b"", key=key)[0].name for key in [None, READER, WRITER]]
     assert refusals == ["UNAUTHENTICATED", "PERMISSION_DENIED", "PERMISSION_DENIED"]
+
+
+def test_whoever_gets_a_members_address_learns_no_key(start_node):
+    heard, relays = {}, {}
+
+    class Stranger(grpc.GenericRpcHandler):
+        def service(self, call):
+            heard[call.method.rsplit("/")[-1]] = dict(call.invocation_metadata)["authorization"].split()[1]
+
+    def start():
+        relay = Relay()
+        node = start_node("--advertise", relay.address, env={"PENNON_KEYS": KEYS})
+        relay.target, relays[relay.address] = node.address, relay
+        return node
+
+    nodes, stranger = Cluster(start, size=2).nodes, grpc.server(ThreadPoolExecutor(1), [Stranger()])
+    with pennon.connect(nodes[0].address, api_key=ADMIN) as db:
+        way = relays[owners(documents.create(db))[0]]
+    other = next(node for node in nodes if node.address != way.target)
+    with pennon.connect(other.address, api_key=READER, resend=False) as db:
+        docs = db.open_table("docs")
+        way.target = f"127.0.0.1:{stranger.add_insecure_port('127.0.0.1:0')}"
+        stranger.start()
+        way.cut()
+        with pytest.raises(pennon.Error):
+            docs.count()
+    wire.eventually(lambda: {"Count", "Peer"} <= heard.keys())
+    stranger.stop(None)
+    with wire.channel(other) as channel:
+        for sent in heard.values():
+            assert wire.call(channel, "ListTables", b"", key=sent)[0].name == "UNAUTHENTICATED"
+    for relay in relays.values():
+        relay.close()
 
 
 def test_a_node_that_the_others_cannot_reach_takes_no_shards_until_they_can(start_node):

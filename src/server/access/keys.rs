@@ -9,17 +9,20 @@ use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use ring::digest::{SHA256, digest};
 use tonic::Status;
+use uuid::Uuid;
 
 use super::{EVERY_TABLE, Right, Rights};
+use crate::cluster::pass;
 
 const SHORTEST_KEY: usize = 16;
+const API_KEY: &str = "x-api-key";
 
 /// Keys are found by their hashes, so the time that a look-up takes says nothing about a key.
 #[derive(Clone)]
 pub struct Keys {
     by_hash: HashMap<Vec<u8>, Arc<Rights>>,
-    /// The first with every right, which the node calls the others with.
-    pub(in crate::server) admin: Option<String>,
+    /// The hash of the first with every right, which the node calls the others with.
+    pub(in crate::server) admin: Option<Vec<u8>>,
 }
 
 impl Keys {
@@ -48,16 +51,32 @@ impl Keys {
             _ => Rights(rights.split_whitespace().map(right).collect::<anyhow::Result<_>>()?),
         };
         if rights.patterns(Right::Admin).any(|pattern| pattern == EVERY_TABLE) {
-            self.admin.get_or_insert_with(|| key.to_owned());
+            self.admin.get_or_insert_with(|| hash(key.as_bytes()));
         }
         ensure!(self.by_hash.insert(hash(key.as_bytes()), rights.into()).is_none(), "the key is listed twice");
         Ok(())
     }
 
+    /// Also takes each key's pass for this node.
+    pub(in crate::server) fn add_passes(&mut self, node: Uuid) {
+        let passes = self.by_hash.iter().map(|(key, rights)| (hash(pass(key, node).as_bytes()), rights.clone()));
+        let passes = Vec::from_iter(passes);
+        self.by_hash.extend(passes);
+    }
+
+    /// For a request that goes on to another node.
+    pub(in crate::server) fn exchange_for_passes(headers: &mut HeaderMap, node: Uuid) {
+        let passes = sent(headers).map(|key| key.map(|key| pass(&hash(key.trim_ascii()), node)));
+        for ((name, scheme), pass) in [("authorization", "Bearer "), (API_KEY, "")].into_iter().zip(passes) {
+            headers.remove(name);
+            if let Some(pass) = pass {
+                headers.insert(name, format!("{scheme}{pass}").parse().expect("it is plain text"));
+            }
+        }
+    }
+
     pub(in crate::server) fn rights(&self, headers: &HeaderMap) -> Result<Arc<Rights>, Status> {
-        let bearer = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked("bearer ".len()));
-        let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer ")).map(|(_, key)| key);
-        let sent = [bearer, headers.get("x-api-key").map(|value| value.as_bytes())];
+        let sent = sent(headers);
         let rights = sent.iter().flatten().find_map(|key| self.by_hash.get(&hash(key.trim_ascii())));
         rights.cloned().ok_or_else(|| {
             Status::unauthenticated(match sent {
@@ -72,6 +91,12 @@ impl fmt::Debug for Keys {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Keys({})", self.by_hash.len())
     }
+}
+
+fn sent(headers: &HeaderMap) -> [Option<&[u8]>; 2] {
+    let bearer = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked("bearer ".len()));
+    let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer ")).map(|(_, key)| key);
+    [bearer, headers.get(API_KEY).map(|value| value.as_bytes())]
 }
 
 fn hash(key: &[u8]) -> Vec<u8> {

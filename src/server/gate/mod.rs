@@ -21,7 +21,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
 
 pub use self::direct::Direct;
-use self::relay::{ADDRESSEE, RELAYED};
+use self::relay::RELAYED;
 pub(super) use self::relay::{MOVED, Relay};
 pub(super) use self::request::Shape;
 use self::request::{Reader, check_size};
@@ -36,6 +36,7 @@ use super::listener::Connection;
 use super::metrics;
 use super::rest::Failure;
 use super::routes::Routes;
+use crate::cluster::ADDRESSEE;
 use crate::error::Error;
 use crate::table::Catalog;
 

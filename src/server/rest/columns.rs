@@ -20,7 +20,7 @@ pub(super) async fn apply(call: &mut Call, alterations: Vec<Alteration>, codes: 
     call.options.finish()?;
     let altering = call.catalog(Right::Admin)?.alter(&call.name, alterations);
     altering.finish().await.map_err(Failure::about(codes.0, codes.1))?;
-    version(&*call.table(Right::Admin).await?)
+    version(&*call.table(Right::Admin).await.map_err(|failure| failure.noting("the change was made"))?)
 }
 
 const CODES: (ErrorCode, ErrorCode) = (ErrorCode::TableColumnNotFound, ErrorCode::InvalidInput);

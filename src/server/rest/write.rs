@@ -123,7 +123,7 @@ pub(super) async fn merge_insert(call: &mut Call) -> Outcome {
     }
     let outcome = call.catalog(Right::Write)?.merge_insert(&call.name, merge).await?;
     if reaches_base {
-        table.checkpoint().await?;
+        table.checkpoint().await.map_err(Error::after_effect)?;
     }
     written(json!({
         "num_inserted_rows": outcome.inserted,

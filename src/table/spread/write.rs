@@ -116,7 +116,7 @@ impl Lane {
     /// Queues the batch behind those submitted before it. Each of its parts waits up to `patience` for room.
     pub async fn submit(
         &mut self,
-        table: Writable,
+        mut table: Writable,
         mut batch: Routed,
         origin: Origin,
         patience: Duration,
@@ -124,8 +124,17 @@ impl Lane {
         let (others, held) = (table.others.clone(), table.shards.clone());
         let spread = others.as_ref().map(|others| others.spread()).transpose()?;
         if spread.as_ref().map(Arc::as_ptr) != self.route.as_ref().map(|(route, _)| Arc::as_ptr(route)) {
-            self.unanswered.close();
-            self.unanswered.wait().await;
+            if !self.unanswered.is_empty() {
+                // A caller that reads no acknowledgements must not hold up a pause, and every writer behind that.
+                let routed_for = Arc::clone(&table);
+                drop(table);
+                self.unanswered.close();
+                self.unanswered.wait().await;
+                table = routed_for.clone().writable().await?;
+                if !Arc::ptr_eq(&table, &routed_for) {
+                    return Err(super::moved(&table.name));
+                }
+            }
             self.route = spread.map(|spread| (spread.clone(), spread.others.iter().map(|_| None).collect()));
         }
         self.sequence.check()?;

@@ -207,11 +207,7 @@ impl Pending {
     /// Returns once every shard has its part.
     pub async fn wait(mut self) -> Result<Outcome> {
         let lane = self.lane.take();
-        let outcome = self.wait_for_parts().await.map_err(|error| match error {
-            // Other shards may have their parts.
-            Error::Moved(reason) => Error::Unavailable(reason),
-            error => error,
-        });
+        let outcome = self.wait_for_parts().await.map_err(Error::after_effect);
         outcome.inspect_err(|error| _ = lane.inspect(|(sequence, _)| sequence.fail(error)))
     }
 

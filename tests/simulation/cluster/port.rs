@@ -76,8 +76,8 @@ impl Port {
 
 #[async_trait]
 impl Network for Port {
-    fn call(&self, address: &str, messages: BoxStream<'static, PeerMessage>) -> Messages {
-        let (port, address) = (self.clone(), address.to_owned());
+    fn call(&self, to: &pennon::cluster::Member, messages: BoxStream<'static, PeerMessage>) -> Messages {
+        let (port, address) = (self.clone(), to.address.clone());
         let begin = move || {
             let call = (port.node, port.calls.fetch_add(1, Ordering::Relaxed));
             let (replies, received) = mpsc::unbounded_channel();
