@@ -107,7 +107,7 @@ class Traffic:
 
     def _compact(self, docs):
         """Nothing waits for it, since it runs at a low priority."""
-        while not self._stop.wait(0.3):
+        while not self._stop.wait(2):
             docs.compact()
 
     def _follow(self, docs, cursor):
