@@ -17,7 +17,7 @@ use pennon::format::file::FileVersion;
 use pennon::format::generation;
 use pennon::index::RowSet;
 use pennon::query::Trace;
-use pennon::query::text::{TextQuery, best};
+use pennon::query::text::{Gathered, TextQuery};
 use pennon::schema::{IndexKind, TOMBSTONE, TableSchema, TextOptions};
 use pennon::segment::memtable::Memtable;
 use pennon::segment::{Masked, Segment, StoredSegment, View};
@@ -119,7 +119,9 @@ async fn pennon(workload: &Workload<'_>) -> Result<()> {
                 let view = View { schema: schema.clone(), segments: vec![Masked { segment: segment.clone(), live }] };
                 let query = TextQuery { query: typed(kind, words), columns: Vec::new(), all_words: kind == KINDS[1] };
                 let start = Instant::now();
-                black_box(best(&view, &allowed, &query, 10, &Trace::default()).await?);
+                black_box(
+                    async { Gathered::of(&view, &query, &Trace::default()).await?.best(&allowed, 10).await }.await?,
+                );
                 times.push(start.elapsed().as_secs_f64());
             }
             report_times(
