@@ -119,9 +119,8 @@ async fn pennon(workload: &Workload<'_>) -> Result<()> {
                 let view = View { schema: schema.clone(), segments: vec![Masked { segment: segment.clone(), live }] };
                 let query = TextQuery { query: typed(kind, words), columns: Vec::new(), all_words: kind == KINDS[1] };
                 let start = Instant::now();
-                black_box(
-                    async { Gathered::of(&view, &query, &Trace::default()).await?.best(&allowed, 10).await }.await?,
-                );
+                let trace = Trace::default();
+                black_box(Gathered::of(&view, &query, &trace).await?.best(&allowed, 10).await?);
                 times.push(start.elapsed().as_secs_f64());
             }
             report_times(
