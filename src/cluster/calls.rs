@@ -92,9 +92,9 @@ impl Membership {
                     exchange.send(&()).await
                 }
                 Topic::LetGo(table) => {
-                    self.start_aligning(&table);
                     while !self.catalog.has_let_go(&table) {
-                        tokio::time::sleep(Duration::from_millis(2)).await;
+                        self.start_aligning(&table);
+                        tokio::time::sleep(Duration::from_millis(10)).await;
                     }
                     exchange.send(&()).await
                 }

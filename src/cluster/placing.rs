@@ -69,6 +69,8 @@ impl Cluster for Membership {
     async fn gather(self: Arc<Self>, table: &str) -> Result<Gathered> {
         *self.pins.lock().entry(table.into()).or_default() += 1;
         let (pin, here) = (Pin { membership: self.clone(), table: table.into() }, Layout::at(self.me.id, 1, true));
+        // A version that is on its way may have been decided without the pin.
+        drop(self.committing.lock().await);
         if !self.map().tables.get(table).map_or(self.is_alone(), |layout| *layout == here) {
             self.change(|map| {
                 if !map.is_active(self.me.id) || map.tables.get(table).is_some_and(|it| it.is_pinned && *it != here) {

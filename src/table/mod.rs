@@ -99,8 +99,8 @@ impl Table {
     /// Claims the shards that are this node's.
     async fn open(name: &str, base: Dataset, seat: Arc<Seat>, settings: Settings, runtimes: &Runtimes) -> Result<Self> {
         let may_spread = base.table_schema()?.blob_columns().is_empty();
-        let (buckets, prepared) = (seat.company.take(name, base.shard_ids().len(), may_spread).await?, base.version());
-        let shards = ShardSet::open_buckets(base, buckets, settings, runtimes).await?;
+        let (claim, prepared) = (seat.company.take(name, base.shard_ids().len(), may_spread).await?, base.version());
+        let shards = ShardSet::open_buckets(base, claim.buckets.clone(), settings, runtimes).await?;
         seat.newest().inspect(|predecessor| shards.inherit_reads(&predecessor.shards));
         Self::over(name, shards, seat, prepared, runtimes).await
     }

@@ -95,7 +95,7 @@ impl Maintainer {
         }
     }
 
-    /// Fails only once the table is another node's.
+    /// Fails only once the table is another node's, or is being replaced.
     async fn until_done<F: Future<Output = Result<()>>>(&self, duty: Duty, attempt: impl Fn() -> F) -> Result<()> {
         let (mut pause, longest) = (BACK_OFF.0, if duty == Duty::Merge { MERGE_BACK_OFF } else { BACK_OFF.1 });
         loop {
@@ -103,6 +103,7 @@ impl Maintainer {
             let error = match outcome.unwrap_or_else(|_| Err(Error::internal("a maintenance job panicked"))) {
                 Ok(()) => break,
                 Err(fenced @ Error::Fenced { .. }) => return Err(fenced),
+                Err(error) if self.is_retired() => return Err(error),
                 Err(error) => error,
             };
             let table = self.base.shards.base().dataset().root().to_string();

@@ -32,7 +32,8 @@ impl Table {
 impl Catalog {
     /// Whether the table has no shard open here that is another node's.
     pub fn has_let_go(&self, name: &str) -> bool {
-        self.open.read().get(name).is_none_or(|table| table.kept_buckets() == table.shards.buckets())
+        !self.company().is_overreaching(name)
+            && self.open.read().get(name).is_none_or(|table| table.kept_buckets() == table.shards.buckets())
     }
 
     /// Returns once the table has this node's shards, or is not open.
@@ -44,9 +45,10 @@ impl Catalog {
         let aligning = seat.home.clone().spawn(async move {
             let _aligning = seat.aligning.lock().await;
             while let Some(table) = unaligned(&catalog, &name) {
-                let mut buckets = table.kept_buckets();
+                let (mut buckets, mut claim) = (table.kept_buckets(), None);
                 if buckets == table.shards.buckets() {
-                    buckets = seat.company.take(&name, table.shards.count(), table.parts() > 1).await?;
+                    let taken = seat.company.take(&name, table.shards.count(), table.parts() > 1).await?;
+                    buckets.clone_from(&claim.insert(taken).buckets);
                 }
                 catalog.in_turn(&name, |catalog, _| async move { catalog.hold(table, buckets).await }).await?;
             }

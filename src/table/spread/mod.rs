@@ -71,16 +71,26 @@ pub struct Spread {
 
 /// The cluster that a node is in. With none, it takes every table that it is asked for.
 #[derive(Clone, Default)]
-pub(super) struct Company(Option<Weak<dyn Cluster>>);
+pub(super) struct Company {
+    cluster: Option<Weak<dyn Cluster>>,
+    claims: Arc<parking_lot::Mutex<Vec<Weak<Claim>>>>,
+}
+
+/// Shards that this node is opening. Another node that asks for them waits while this lives.
+pub(super) struct Claim {
+    table: String,
+    count: usize,
+    pub buckets: Vec<usize>,
+}
 
 impl Company {
     pub fn is_some(&self) -> bool {
-        self.0.is_some()
+        self.cluster.is_some()
     }
 
     fn cluster(&self) -> Result<Option<Arc<dyn Cluster>>> {
         let stopping = || Error::Unavailable("the node is stopping".into());
-        self.0.as_ref().map(|cluster| cluster.upgrade().ok_or_else(stopping)).transpose()
+        self.cluster.as_ref().map(|cluster| cluster.upgrade().ok_or_else(stopping)).transpose()
     }
 
     fn owners(&self, table: &str) -> Owners {
@@ -101,11 +111,23 @@ impl Company {
     }
 
     /// The buckets that this node is now to claim, of which there are some.
-    pub async fn take(&self, table: &str, count: usize, may_spread: bool) -> Result<Vec<usize>> {
+    pub async fn take(&self, table: &str, count: usize, may_spread: bool) -> Result<Arc<Claim>> {
         if let Some(cluster) = self.cluster()? {
             cluster.take(table, if may_spread { count } else { 1 }).await?;
         }
-        Some(self.buckets(table, count)).filter(|buckets| !buckets.is_empty()).ok_or_else(|| moved(table))
+        let mut claims = self.claims.lock();
+        let claim = Arc::new(Claim { table: table.into(), count, buckets: self.buckets(table, count) });
+        claims.retain(|claim| claim.strong_count() > 0);
+        claims.push(Arc::downgrade(&claim));
+        if claim.buckets.is_empty() { Err(moved(table)) } else { Ok(claim) }
+    }
+
+    /// Whether this node is opening a shard of the table that is no longer its own.
+    fn is_overreaching(&self, table: &str) -> bool {
+        self.claims.lock().iter().filter_map(Weak::upgrade).filter(|claim| claim.table == table).any(|claim| {
+            let own = self.buckets(table, claim.count);
+            claim.buckets.iter().any(|bucket| !own.contains(bucket))
+        })
     }
 
     pub async fn gather(&self, table: &str) -> Result<Gathered> {
@@ -197,7 +219,7 @@ impl Remote {
 impl Catalog {
     /// From now on the node holds only the shards that the cluster gives it.
     pub fn join(&self, cluster: Weak<dyn Cluster>) {
-        *self.company.write() = Company(Some(cluster));
+        self.company.write().cluster = Some(cluster);
     }
 
     /// As `Cluster::gather`.
