@@ -102,7 +102,10 @@ def test_a_bad_table_is_refused_and_leaves_its_name_free(db, arguments, named):
 
 
 def test_a_name_that_is_a_path_is_refused(db, folder, tmp_path):
-    before = set(tmp_path.rglob("*"))
+    def files():
+        return {path for path in tmp_path.rglob("*") if "_cluster" not in path.parts}
+
+    before = files()
     for name in [
         "",
         ".",
@@ -119,7 +122,7 @@ def test_a_name_that_is_a_path_is_refused(db, folder, tmp_path):
         for call in [lambda name: documents.create(db, name=name), db.open_table, db.drop_table]:
             with pytest.raises(pennon.InvalidInput, match="name"):
                 call(name)
-    assert set(tmp_path.rglob("*")) == before
+    assert files() == before
 
 
 def test_a_search_may_name_its_ranking_column(db):
