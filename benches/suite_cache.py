@@ -66,8 +66,12 @@ def measure(setup: Setup, folder: Path, memory_mib: int) -> Figures:
 
 def search(run: Run) -> Iterator[Result]:
     built = run.pennon(build)
-    # The floor is for small trial runs.
-    memory_mib = max(built["index_mib"] // 3, 32)
+    for thirds in [1, 2]:
+        # The floor is for small trial runs.
+        yield from search_within(run, built, max(built["index_mib"] * thirds // 3, 32))
+
+
+def search_within(run: Run, built: Figures, memory_mib: int) -> Iterator[Result]:
     figures = run.pennon(measure, built["folder"], memory_mib)
     cached, setting = figures["cached"], f"{built['index_mib']:,} MiB of indexes, `--memory {memory_mib}MiB`"
     for kind in ["Vector", "Text"]:
