@@ -10,7 +10,9 @@ import wire
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="uses strace")
-def test_a_start_reads_a_tables_manifest_once_before_its_claim_once_after_and_once_after_its_replay(start_node, folder, tmp_path):
+def test_a_start_reads_a_tables_manifest_once_before_its_claim_once_after_and_once_after_its_replay(
+    start_node, folder, tmp_path
+):
     first = start_node()
     documents.create(first.db)
     first.stop()
