@@ -175,7 +175,7 @@ impl Script {
     fn check_error(&mut self, node: NodeId, error: &Error) {
         let may_be_fenced = self.world.nodes.get(&node).is_none_or(|node| node.has_had_rival);
         match error {
-            Error::Unavailable(_) => self.world.record.count("calls that were told to retry", 1),
+            Error::Unavailable(_) | Error::Moved(_) => self.world.record.count("calls that were told to retry", 1),
             Error::Fenced { .. } if may_be_fenced => self.world.record.count("calls that were fenced", 1),
             Error::Internal(reason)
                 if reason.contains("panicked") && self.world.plan.faults.contains(&Fault::Panic) =>
