@@ -34,11 +34,14 @@ class Relay:
 
     def _serve(self, near: socket.socket) -> None:
         with near, suppress(OSError):
-            if self.target is None:
+            if (target := self.target) is None:
                 return
-            host, port = self.target.split(":")
+            host, port = target.split(":")
             with socket.create_connection((host, int(port))) as far:
                 self._open.add(far)
+                # A change of target and a cut may both have come while it connected.
+                if self.target != target:
+                    far.shutdown(socket.SHUT_RDWR)
                 replies = threading.Thread(target=_copy, args=[far, near, 0], daemon=True)
                 replies.start()
                 _copy(near, far, self._put_seconds)

@@ -44,14 +44,17 @@ def test_a_node_of_another_store_takes_no_write_at_the_address_of_a_member(start
     cluster, stranger = Cluster(start, size=2), start_node(store=Store(str(tmp_path / "other")))
     table, theirs = (node.db.create_table("t", SCHEMA, key="id") for node in (cluster.nodes[0], stranger))
     way = relays[owners(table)[0]]
-    passed_on = next(node for node in cluster.nodes if node.address != way.target).db.open_table("t")
+    other = next(node for node in cluster.nodes if node.address != way.target)
+    passed_on = other.db.open_table("t")
     owner, way.target = way.target, stranger.address
     way.cut()
     with pytest.raises(pennon.Unavailable):
         passed_on.upsert([{"id": 1}], timeout=1)
     way.target = owner
     way.cut()
-    passed_on.upsert([{"id": 2}])
+    # The node may learn of the cut only by passing this on, and a default client then sends it again.
+    with pennon.connect(other.address) as db:
+        db.open_table("t").upsert([{"id": 2}])
     assert (len(table.get([2])), theirs.count()) == (1, 0)
     for relay in relays.values():
         relay.close()
