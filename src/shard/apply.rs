@@ -58,6 +58,7 @@ impl Applier {
         let mut rows = 0;
         while let Some(read) = entries.next().await {
             let (position, entry) = read??;
+            state.store.uncache(&state.paths.wal.path(position), entry.bytes);
             rows += entry.rows() as u64;
             self = self.apply(position, entry).await?;
             self.freeze_if_full()?;
@@ -132,9 +133,9 @@ impl Applier {
     }
 
     fn freeze_if_full(&mut self) -> Result<()> {
-        let settings = &self.state.settings;
-        let is_full =
-            self.memtable.rows() >= settings.memtable_rows || self.memtable.bytes() >= settings.memtable_bytes;
+        let State { settings, schema, .. } = &*self.state;
+        let is_full = self.memtable.rows() >= settings.memtable_rows
+            || self.memtable.bytes() >= settings.memtable_bytes_of(schema);
         if is_full && self.since.is_some() {
             self.freeze()?;
         }

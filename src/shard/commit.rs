@@ -194,6 +194,7 @@ impl Committer {
         if !self.put(encoded.clone()).await? {
             return Err(Error::Unavailable(format!("another writer got in the way in {}", self.state.paths.root)));
         }
+        self.state.store.uncache(&self.state.paths.wal.path(self.position), encoded.len());
         log::keep_for_followers(&self.state, self.position, encoded);
         Ok(entry)
     }

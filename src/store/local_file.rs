@@ -45,3 +45,13 @@ impl LocalFile {
         drop(open);
     }
 }
+
+/// Only a hint, and only on Linux.
+pub(super) fn drop_pages(path: &Path) {
+    #[cfg(target_os = "linux")]
+    if let Ok(file) = File::open(path) {
+        // SAFETY: the descriptor is open, and the call takes no pointer.
+        unsafe { libc::posix_fadvise(std::os::fd::AsRawFd::as_raw_fd(&file), 0, 0, libc::POSIX_FADV_DONTNEED) };
+    }
+    let _ = path;
+}

@@ -33,6 +33,8 @@ use crate::secrets::Hidden;
 
 /// The pauses between the tries of a create-only put, in milliseconds.
 const CREATE_PAUSES_MS: [u64; 6] = [2, 10, 50, 150, 400, 1000];
+/// The pages of a smaller file are not worth a thread's waking.
+const UNCACHED_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Debug)]
 pub struct Store(Arc<Shared>);
@@ -126,6 +128,16 @@ impl Store {
     /// Where an object lies if the store is a local folder, for reads too small to be worth a thread hop.
     pub fn local_path(&self, path: &Path) -> Option<PathBuf> {
         self.0.folder.as_ref().map(|folder| folder.join(path.as_ref()))
+    }
+
+    /// Says that a durable object of this size will hardly be read again. In a folder, the system then uses its pages
+    /// for the next one, instead of taking fresh ones or those of files that are searched.
+    pub fn uncache(&self, path: &Path, bytes: usize) {
+        if bytes >= UNCACHED_BYTES
+            && let Some(file) = self.local_path(path)
+        {
+            tokio::task::spawn_blocking(move || local_file::drop_pages(&file));
+        }
     }
 
     /// This store's part of the disk cache.
