@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use pennon::error::Error;
 use pennon::format::wal::Origin;
-use pennon::shard::{Action, Columns, Part, Plan, Sequence};
+use pennon::shard::{Action, Columns, Part, Plan, Sequence, Witness};
 use pennon::table::{Definition, Job};
 
 use crate::kit::*;
@@ -128,6 +128,44 @@ async fn a_released_shard_has_no_lease_to_wait_for() {
     assert!(old.try_get(&[1]).await.is_err());
     let new = world.open().await;
     tokio::time::timeout(Duration::from_secs(600), new.upsert(&[row(1, "new")])).await.unwrap();
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_successor_skips_the_lease_only_if_every_earlier_owner_is_known_to_have_ended() {
+    let mut world = World::new();
+    world.settings.lease = Duration::from_secs(3600);
+    let next_process = |world: &mut World| {
+        let witness = Witness::new().unwrap();
+        world.settings.witness = Some(witness.id());
+        witness
+    };
+    // A killed process leaves its file, unlocked.
+    let kill = |witness: Witness| {
+        let path = witness.path().to_owned();
+        drop(witness);
+        std::fs::File::create(&path).unwrap();
+        path
+    };
+    let answers = async |world: &World, patience| {
+        let get = async { world.open().await.get(&[1]).await };
+        tokio::time::timeout(Duration::from_millis(patience), get).await.ok()
+    };
+
+    let first = next_process(&mut world);
+    world.create().await.upsert(&[row(1, "old")]).await;
+    let left = kill(first);
+    let _alive = next_process(&mut world);
+    assert_eq!(answers(&world, 600_000).await, Some(vec![row(1, "old")]));
+    assert!(!left.exists());
+
+    let third = next_process(&mut world);
+    assert_eq!(answers(&world, 500).await, None);
+    // It ends while the second may still be serving reads.
+    let left = kill(third);
+    let _fourth = next_process(&mut world);
+    assert_eq!(answers(&world, 500).await, None);
+    std::fs::remove_file(left).unwrap();
 }
 
 #[tokio::test]

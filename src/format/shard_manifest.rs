@@ -46,6 +46,8 @@ struct Stamp {
     feed: Option<FeedStart>,
     #[prost(uint64, optional, tag = "1005")]
     sealed_for: Option<u64>,
+    #[prost(bytes = "vec", tag = "1006")]
+    witness: Vec<u8>,
 }
 
 /// A file of notes that a manifest lists.
@@ -133,6 +135,15 @@ impl ShardManifest {
         self.stamp.released
     }
 
+    /// That of the writer's process, once every earlier owner has stopped serving reads.
+    pub fn witness(&self) -> Option<Uuid> {
+        Uuid::from_slice(&self.stamp.witness).ok()
+    }
+
+    pub fn set_witness(&mut self, witness: Option<Uuid>) {
+        self.stamp.witness = witness.map(Vec::from).unwrap_or_default();
+    }
+
     pub fn is_by_pennon(&self) -> bool {
         !self.stamp.writer.is_empty()
     }
@@ -159,7 +170,11 @@ impl ShardManifest {
     /// The next version, so far unchanged, as `writer` writes it.
     pub fn next(&self, writer: Uuid) -> Self {
         let lance = pb::ShardManifest { version: self.version() + 1, ..self.lance.clone() };
-        Self { lance, stamp: Stamp { writer: writer.as_bytes().into(), released: false, ..self.stamp.clone() } }
+        let mut stamp = Stamp { writer: writer.into(), released: false, ..self.stamp.clone() };
+        if stamp.writer != self.stamp.writer {
+            stamp.witness.clear();
+        }
+        Self { lance, stamp }
     }
 
     pub fn raise_epoch(&mut self) {

@@ -44,7 +44,7 @@ use self::service::Service;
 use crate::budget::{self, Budget};
 use crate::cluster::{Grpc, Member, Membership, network_stack};
 use crate::runtime::{Runtimes, new_id};
-use crate::shard::Settings;
+use crate::shard::{Settings, Witness};
 use crate::store::{DiskOptions, StorageOptions, Store};
 use crate::table::{Catalog, Elsewhere, RemoteCatalog};
 
@@ -94,7 +94,9 @@ pub async fn serve(options: Options, ready: impl FnOnce(SocketAddr)) -> anyhow::
 
     let budget = Budget::new(memory);
     budget.hold_resident_size();
-    let mut settings = Settings::new(&budget);
+    // Without one, the successor of a crash waits out the lease.
+    let witness = Witness::new().ok();
+    let mut settings = Settings { witness: witness.as_ref().map(Witness::id), ..Settings::new(&budget) };
     if std::env::var_os("PENNON_MAINTENANCE").is_some_and(|value| value == "off") {
         settings = settings.without_maintenance();
     }

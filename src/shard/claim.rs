@@ -14,7 +14,7 @@ use uuid::Uuid;
 use super::backlog::stored_ids;
 use super::garbage::{self, Kept};
 use super::manifests::{self, Manifests};
-use super::seal;
+use super::{seal, witness};
 use crate::error::{Error, Result};
 use crate::format::dataset::Dataset;
 use crate::format::dataset::layout::MEM_WAL_SUFFIX;
@@ -34,12 +34,14 @@ pub(super) struct Claim {
     pub fence: u64,
     /// There was no successor at this time.
     pub confirmed: Instant,
+    /// No earlier owner serves reads any more.
     pub was_released: bool,
 }
 
 impl Claim {
-    pub async fn take(store: &Store, paths: &ShardPaths, bucket: Option<u32>, id: Uuid) -> Result<Self> {
-        let (claim, was_released) = claim_epoch(store, paths, bucket, id).await?;
+    pub async fn take(store: &Store, paths: &ShardPaths, bucket: Option<u32>, witness: Option<Uuid>) -> Result<Self> {
+        let id = new_id();
+        let (claim, was_released) = claim_epoch(store, paths, bucket, id, witness).await?;
         let writer = Writer { epoch: claim.epoch(), id };
         let last = last_position(store, paths, &claim).await?;
         let manifests = Manifests::new(store.clone(), paths.clone(), writer, claim);
@@ -76,12 +78,13 @@ pub(super) async fn last_position(store: &Store, paths: &ShardPaths, manifest: &
     Ok(last)
 }
 
-/// Returns our manifest, and whether the one before it was released.
+/// Returns our manifest, and whether the last owner has released the shard or has ended.
 async fn claim_epoch(
     store: &Store,
     paths: &ShardPaths,
     bucket: Option<u32>,
     id: Uuid,
+    witness: Option<Uuid>,
 ) -> Result<(ShardManifest, bool)> {
     let newest = || async {
         Ok::<_, Error>(manifests::newest(store, paths).await?.unwrap_or(ShardManifest::unclaimed(paths.id, bucket)))
@@ -96,10 +99,12 @@ async fn claim_epoch(
         let mut claim = previous.next(id);
         claim.raise_epoch();
         claim.unseal();
+        let was_released = previous.is_released() || previous.witness().is_some_and(witness::has_ended);
+        claim.set_witness(witness.filter(|_| was_released));
         manifests::write(store, paths, &claim).await?;
         let found = newest().await?;
         if found == claim {
-            return Ok((claim, previous.is_released()));
+            return Ok((claim, was_released));
         }
         if found.epoch() >= claim.epoch() {
             return Err(Error::Unavailable(format!("another node is claiming {} at the same time", paths.root)));
@@ -113,7 +118,7 @@ async fn claim_epoch(
 /// Their epochs go on, so a writer from before the drop cannot acknowledge into a new table of that name.
 pub async fn discard_shards(store: &Store, table: &Path) -> Result<u64> {
     let discard = async |paths: ShardPaths| {
-        let Claim { manifests, fence, was_released, .. } = Claim::take(store, &paths, None, new_id()).await?;
+        let Claim { manifests, fence, was_released, .. } = Claim::take(store, &paths, None, None).await?;
         // Whoever creates the table claims its shards afterwards. So either the table shows here, or
         // that claim comes after ours and fails the commit below.
         if Dataset::latest(store, table).await?.is_some() {

@@ -63,6 +63,7 @@ pub(super) async fn run(state: Arc<State>) -> Result<()> {
                 next.pass_generation(frozen.number);
                 next.set_flushed_position(frozen.wal_position);
             }
+            next.set_witness(state.settings.witness.filter(|_| state.lease.predecessors_are_gone()));
         };
         persist(&state, || state.manifests.commit(list)).await?;
 

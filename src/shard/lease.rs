@@ -3,6 +3,7 @@
 //! A successor acknowledges and shows nothing until a lease's length after its claim. So an owner that saw no
 //! claim at some time may answer the reads that start within that length of it. This assumes that
 //! the two clocks run at rates within a tenth of each other, and that neither stops. Writes need no clock.
+//! There is no wait after an owner that has released the shard, or whose `witness` shows that it has ended.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -8,8 +8,9 @@
 //!                                                                     '-> flush (frozen memtable -> generation)
 //! ```
 //!
-//! `claim` makes this node the owner, `manifests` and `lease` notice when it no longer is, and
-//! `garbage` removes what nothing needs. A `ShardSet` joins a table's shards and its base table
+//! `claim` makes this node the owner, `manifests` and `lease` notice when it no longer is, a `witness` shows that
+//! the last owner is dead, and `garbage` removes what nothing needs.
+//! A `ShardSet` joins a table's shards and its base table
 //! into views, with the `masks` that hide superseded rows. `notes` keeps what the sequencer must remember
 //! besides rows, and `feed` and `log` give changes back from the WAL. A resharding ends shards with a `seal`, and the
 //! new ones find the notes of the old through their `ancestry`. On a replica, `follow` stands in for the owner's tasks.
@@ -39,6 +40,7 @@ mod settings;
 mod share;
 mod state;
 mod weigh;
+mod witness;
 mod write;
 
 use std::sync::Arc;
@@ -63,6 +65,7 @@ pub use self::sequencer::ranks;
 pub use self::set::ShardSet;
 pub use self::settings::Settings;
 use self::state::State;
+pub use self::witness::Witness;
 use self::write::Waiter;
 pub use self::write::{
     Ack, Action, BlobHashes, Columns, Matched, Others, Outcome, Part, Plan, Rewrite, Sequence, Test,

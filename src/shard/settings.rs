@@ -2,7 +2,14 @@
 
 use std::time::Duration;
 
+use uuid::Uuid;
+
 use crate::budget::Budget;
+use crate::schema::{IndexKind, TableSchema};
+
+/// Only searches pay for each generation. A table without them gains more from flushes that keep pace with its
+/// writes, and from using the same memory again.
+const UNSEARCHED_MEMTABLE_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Settings {
@@ -17,6 +24,8 @@ pub struct Settings {
     /// An owner answers reads this long after it last saw that it has no successor, and a successor
     /// waits as long before it writes. Every node on a store must use the same value.
     pub lease: Duration,
+    /// The id of this process's `Witness`, if it has one.
+    pub witness: Option<Uuid>,
     /// Whether merging, compaction and cleanup run by themselves.
     pub maintain: bool,
 }
@@ -29,6 +38,7 @@ impl Settings {
             memtable_age: Some(Duration::from_secs(30)),
             unmerged_generations: 8,
             lease: Duration::from_secs(1),
+            witness: None,
             maintain: true,
         }
     }
@@ -36,6 +46,11 @@ impl Settings {
     /// Rows stay in their layer until a memtable fills or someone asks.
     pub fn without_maintenance(self) -> Self {
         Self { memtable_age: None, unmerged_generations: usize::MAX, maintain: false, ..self }
+    }
+
+    pub(super) fn memtable_bytes_of(&self, schema: &TableSchema) -> usize {
+        let is_searched = schema.indexes().iter().any(|index| index.kind != IndexKind::BTree);
+        if is_searched { self.memtable_bytes } else { self.memtable_bytes.min(UNSEARCHED_MEMTABLE_BYTES) }
     }
 
     /// How much may wait for the WAL in one shard.

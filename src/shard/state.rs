@@ -34,7 +34,7 @@ use crate::format::file::FileVersion;
 use crate::format::shard_manifest::ListedGeneration;
 use crate::format::shard_paths::ShardPaths;
 use crate::format::wal::WalCodec;
-use crate::runtime::{Runtimes, new_id};
+use crate::runtime::Runtimes;
 use crate::schema::{FieldId, TableSchema};
 use crate::segment::StoredSegment;
 use crate::store::Store;
@@ -98,7 +98,7 @@ impl State {
         runtimes: Runtimes,
     ) -> Result<(Arc<Self>, u64)> {
         let (store, paths) = (base.store().clone(), ShardPaths::new(&base.mem_wal_root(), id));
-        let claim = Claim::take(&store, &paths, bucket_number(base, id), new_id()).await?;
+        let claim = Claim::take(&store, &paths, bucket_number(base, id), settings.witness).await?;
         let manifest = claim.manifests.current();
         let lease = Lease::new(settings.lease, claim.confirmed, claim.was_released);
         let state = Self::new(base, schema, paths, claim.manifests, lease, settings, runtimes);

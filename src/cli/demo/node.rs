@@ -33,6 +33,7 @@ impl Node {
         let log = self.folder.path().join("log");
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["serve", "--listen", "127.0.0.1:0", "--store"]).arg(self.store()).env_remove("PENNON_KEYS");
+        command.env("TMPDIR", self.folder.path());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(File::create(&log)?).kill_on_drop(true);
         let output = self.process.insert(command.spawn()?).stdout.take().expect("it was piped");
         let line = BufReader::new(output).lines().next_line().await?.unwrap_or_default();
