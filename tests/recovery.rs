@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrow::datatypes::{DataType, Field};
 use pennon::error::Error;
 use pennon::format::dataset::Edit;
 use pennon::schema::{Alteration, IndexKind};
@@ -61,6 +62,74 @@ async fn a_shard_that_broke_down_is_not_taken_back_from_a_successor() {
         .await;
     assert!(Arc::ptr_eq(&table_now(&old.node).await, &old.table));
     new.upsert(&[row(1, "red")]).await;
+}
+
+/// A node with no maintenance that heals its tables.
+async fn healing(docs: Docs) -> Docs {
+    docs.node.catalog.clone().open_all(Vec::new()).await;
+    tokio::task::yield_now().await;
+    docs
+}
+
+async fn skip_a_minute() {
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(60)).await;
+    tokio::time::resume();
+}
+
+#[tokio::test]
+async fn an_owner_whose_writes_fail_for_files_that_a_successor_removed_learns_of_that_successor() {
+    let world = World::new();
+    let old = world.node().create(Definition { sequence: Some("price".into()), ..definition() }).await.unwrap();
+    old.upsert(&rows(1..=3, "red")).await;
+    old.run(Job::Flush).await;
+    let old = healing(world.crash(old).await).await;
+    world.open().await.optimize().await;
+    skip_a_minute().await;
+    let is_fenced = async || matches!(old.try_upsert(&[row(1, "blue")]).await, Err(Error::Fenced { .. }));
+    eventually("it learns of its successor", is_fenced).await;
+}
+
+#[tokio::test]
+async fn a_node_without_maintenance_leaves_a_version_that_a_former_owner_has_removed() {
+    let mut world = World::new();
+    world.settings.lease = Duration::from_secs(3600);
+    let old = with_deletion_files(&world).await;
+    old.run(Job::Compact).await;
+    world.settings.lease = Duration::from_millis(5);
+    let new = healing(world.open().await).await;
+    let served = new.table.shards().base().dataset().version();
+    // Its long lease lets it go on as if it had stalled in the middle of the job.
+    old.table.start(Job::Optimize { older_than: Some(Duration::ZERO), retention: None }).finish().await.unwrap();
+    assert!(new.table.shards().base().dataset().at(served).await.unwrap().is_none());
+    skip_a_minute().await;
+    eventually("the rows can be read", async || new.try_get(&[1, 2, 3]).await.ok() == Some(rows(1..=3, "red"))).await;
+}
+
+fn new_column() -> Vec<Alteration> {
+    vec![Alteration::Add(Field::new("spare", DataType::Int64, true))]
+}
+
+#[tokio::test]
+async fn a_node_that_loses_its_shards_during_a_change_tells_writers_so() {
+    let mut world = World::new();
+    world.settings.lease = Duration::ZERO;
+    let old = world.create().await;
+    let commit = old.node.faults.once(Op::Put, VERSIONS, Fault::StallReply);
+    let change = old.node.catalog.alter("docs", new_column());
+    commit.met().await;
+    let _new = world.open().await;
+    commit.lift();
+    assert!(matches!(change.finish().await, Err(Error::Fenced { .. })));
+    assert!(matches!(old.node.catalog.writable("docs").await, Err(Error::Fenced { .. })));
+}
+
+#[tokio::test]
+async fn a_table_whose_change_breaks_down_is_opened_afresh() {
+    let docs = healing(World::new().create().await).await;
+    docs.node.faults.once(Op::Put, VERSIONS, Fault::Panic);
+    docs.node.catalog.alter("docs", new_column()).finish().await.unwrap_err();
+    eventually("it takes writes", async || docs.node.catalog.writable("docs").await.is_ok()).await;
 }
 
 #[tokio::test]

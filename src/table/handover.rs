@@ -71,6 +71,10 @@ impl Seat {
     pub fn newest(&self) -> Option<Arc<Table>> {
         self.newest.lock().upgrade()
     }
+
+    pub fn is_changing(&self) -> bool {
+        self.changes.try_lock().is_err()
+    }
 }
 
 /// A table that is not replaced while this is held. Hold it until the write is queued.
@@ -206,12 +210,15 @@ impl Table {
             return Ok(self);
         }
         let _settled = self.seat.moving.read().await;
-        self.seat.newest().filter(|newest| !newest.is_replaced()).ok_or_else(|| {
-            match self.seat.company.check_has_some(&self.name) {
-                Ok(()) => Error::Unavailable(format!("table '{}' could not be reopened after a change", self.name)),
-                Err(moved) => moved,
-            }
-        })
+        let newest = self.seat.newest().unwrap_or_else(|| self.clone());
+        if !newest.is_replaced() {
+            return Ok(newest);
+        }
+        self.seat.company.check_has_some(&self.name)?;
+        // A table that lost its shards during the change is reopened only at a cluster's word, so no retry would help.
+        Err(newest.fencing().filter(|_| newest.is_aligned()).unwrap_or_else(|| {
+            Error::Unavailable(format!("table '{}' could not be reopened after a change", self.name))
+        }))
     }
 
     async fn successor(&self) -> Result<Arc<Self>> {

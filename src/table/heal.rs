@@ -10,25 +10,44 @@ use tokio::time::sleep;
 
 use super::{Catalog, Table};
 use crate::error::{Error, Result};
+use crate::format::dataset::list_versions;
 
 /// The pause between tries grows from the first of these to the second, since each claim leaves a fence in the WAL.
 const PAUSE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
+/// How often a table without maintenance looks whether its files may be gone.
+const LOOK_EVERY: Duration = Duration::from_secs(10);
 
-/// Replaces each table that has a broken shard, for as long as the catalog lives.
+/// Runs for as long as the catalog lives.
 pub(super) async fn watch(catalog: Weak<Catalog>) {
+    tokio::join!(biased; replace_broken(&catalog), look_after_unmaintained(&catalog));
+}
+
+async fn replace_broken(catalog: &Weak<Catalog>) {
     let mut pause = PAUSE.0;
     loop {
         sleep(pause).await;
         let Some(catalog) = catalog.upgrade() else { return };
-        let is_broken = |table: &&Arc<Table>| !table.maintainer.is_stopped() && table.shards.has_broken_down();
-        let mut broken: Vec<_> = catalog.open.read().values().filter(is_broken).cloned().collect();
-        broken.sort_by(|a, b| a.name.cmp(&b.name));
+        let broken = catalog.running_tables(|table| table.shards.has_broken_down() || table.is_abandoned());
         pause = PAUSE.0.max(pause / 2);
         for table in broken {
             let name = table.name.clone();
             if catalog.give_up(table).await.is_ok() {
                 tokio::spawn(keep_opening(Arc::downgrade(&catalog), name));
                 pause = PAUSE.1.min(4 * pause);
+            }
+        }
+    }
+}
+
+/// A successor, a former owner or another program may clean up the files that a table serves, and calls that need one
+/// then fail before they get to a put or a lease that would show why. Maintenance, where it runs, finds out by itself.
+async fn look_after_unmaintained(catalog: &Weak<Catalog>) {
+    loop {
+        sleep(LOOK_EVERY).await;
+        let Some(catalog) = catalog.upgrade() else { return };
+        for table in catalog.running_tables(|table| !table.shards.settings().maintain && table.replica.is_none()) {
+            if let Err(error) = table.leave_removed_version().await {
+                tracing::debug!(table = %table.name, %error, "cannot look after a table");
             }
         }
     }
@@ -56,7 +75,38 @@ async fn keep_opening(catalog: Weak<Catalog>, name: String) {
     }
 }
 
+impl Table {
+    /// Whether a change has retired it, and ended without reopening it or losing the shards.
+    fn is_abandoned(&self) -> bool {
+        self.is_replaced() && !self.seat.is_changing() && self.fencing().is_none()
+    }
+
+    /// The error that tells of a shard's successor, if this node knows of one.
+    pub(super) fn fencing(&self) -> Option<Error> {
+        self.shards.shards().iter().find_map(|shard| shard.error().filter(|it| matches!(it, Error::Fenced { .. })))
+    }
+
+    /// Every cleanup removes a version's manifest before its files.
+    async fn leave_removed_version(&self) -> Result<()> {
+        self.shards.confirm_ownership().await?;
+        let served = self.shards.base().dataset().clone();
+        let stored = list_versions(served.store(), served.root()).await?;
+        if stored.iter().all(|version| version.number != served.version()) {
+            self.maintainer.refresh().await?;
+        }
+        Ok(())
+    }
+}
+
 impl Catalog {
+    /// In the order of their names, so that a simulation replays.
+    fn running_tables(&self, is_chosen: impl Fn(&Table) -> bool) -> Vec<Arc<Table>> {
+        let mut tables = self.open_tables();
+        tables.retain(|table| !table.maintainer.is_stopped() && is_chosen(table));
+        tables.sort_by(|a, b| a.name.cmp(&b.name));
+        tables
+    }
+
     /// Closes a table and forgets it, so that the next call for it opens it.
     async fn give_up(self: &Arc<Self>, table: Arc<Table>) -> Result<()> {
         table.shards.check_for_successors().await?;
