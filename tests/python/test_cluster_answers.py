@@ -104,7 +104,8 @@ def grpc_script(node, placed):
     yield refusal(lambda: documents.create(db()))
     db().drop_table("docs")
     yield refusal(docs), refusal(table.count), db().list_tables()
-    db().create_table("docs", rows=[{"id": "new"}], key="id", shards=2)
+    placed(db().create_table("docs", pa.schema({"id": pa.string()}), key="id", shards=2))
+    docs().upsert([{"id": "new"}])
     yield docs().scan()
 
 

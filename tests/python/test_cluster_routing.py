@@ -80,9 +80,8 @@ def test_the_client_puts_every_type_of_key_in_the_shard_that_a_node_does(cluster
     for name in [*INTEGERS, "bool", "string", "large_string", "binary", "large_binary"]:
         kind = pa.type_for_alias(name)
         keys = pa.array(some_keys(kind, chance), kind)
-        table = db.create_table(
-            name, rows=pa.table({"id": keys}), schema=pa.schema({"id": kind}), key="id", shards=3, feed=60
-        )
+        table = cluster.spread(db.create_table(name, pa.schema({"id": kind}), key="id", shards=3, feed=60))
+        table.upsert(pa.table({"id": keys}))
         stored = {
             key: shard
             for shard in range(3)

@@ -97,6 +97,8 @@ def test_an_owner_that_was_stopped_under_load_harms_nothing_when_it_wakes(start_
                 assert new_load.jobs.comes_to("cleaning")
         with new_load.running(docs, pennon.Unavailable):
             wire.eventually(lambda: old.address in owners(docs))
+        # The move may have ended those streams.
+        with new_load.running(docs, pennon.Unavailable):
             new_load.wait_for_writes()
     assert check(docs, old_load, new_load) == check(old_docs, old_load, new_load)
     old.kill()

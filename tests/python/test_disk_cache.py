@@ -6,6 +6,7 @@ import shutil
 import stat
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import lance
@@ -201,7 +202,13 @@ def test_the_folder_can_be_deleted_under_a_running_node(start, cache):
 
 def test_the_cache_keeps_to_its_size(start, cache):
     def size():
-        return sum({path.stat().st_ino: path.stat().st_size for path in copies(cache)}.values())
+        sizes = {}
+        for path in copies(cache):
+            # A fetch that a read has left running may evict it.
+            with suppress(FileNotFoundError):
+                found = path.stat()
+                sizes[found.st_ino] = found.st_size
+        return sum(sizes.values())
 
     node = start("--cache-size", "3MiB")
     tables = [fill(node, name=f"docs{number}") for number in range(4)]
@@ -209,7 +216,8 @@ def test_the_cache_keeps_to_its_size(start, cache):
     for docs in tables:
         assert_holds(docs)
     assert_holds(large, rows(4000))
-    assert ROWS.nbytes < size() <= 3 << 20 and figure(node, "evictions_total") > 0
+    assert eventually(lambda: (now := size()) > ROWS.nbytes and now) <= 3 << 20
+    assert figure(node, "evictions_total") > 0
     assert figure(node, "bytes") <= figure(node, "limit_bytes") == 3 << 20
     node.stop()
     start("--cache-size", "500KiB")

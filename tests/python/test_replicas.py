@@ -129,15 +129,17 @@ def test_a_replica_follows_columns_restores_drops_and_new_tables(node, start_rep
 def test_a_replica_follows_shards_from_node_to_node(start_node, start_replica):
     cluster = Cluster(start_node, 2)
     first, second = cluster.nodes
-    docs = cluster.spread(documents.create(first.db, shards=4))
-    copy = start_replica(first.store, "--replica").db.open_table("docs")
-    for version, step in enumerate(
-        [docs.flush, docs.compact, lambda: docs.create_index("id", pennon.BTree()), second.stop]
-    ):
-        docs.upsert(documents.rows(range(30), version))
-        step()
-        docs.upsert(documents.rows(range(30, 60), version))
-        assert_follows(copy, dict.fromkeys(range(60), version))
+    # A write that meets a moving shard has to be sent again.
+    with pennon.connect(first.address) as db:
+        docs = cluster.spread(documents.create(db, shards=4))
+        copy = start_replica(first.store, "--replica").db.open_table("docs")
+        for version, step in enumerate(
+            [docs.flush, docs.compact, lambda: docs.create_index("id", pennon.BTree()), second.stop]
+        ):
+            docs.upsert(documents.rows(range(30), version))
+            step()
+            docs.upsert(documents.rows(range(30, 60), version))
+            assert_follows(copy, dict.fromkeys(range(60), version))
 
 
 def test_another_programs_commit_shows_once_a_writing_node_has_taken_it_in(node, start_replica):
