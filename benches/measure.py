@@ -7,9 +7,9 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +20,11 @@ import workloads
 from workloads import Nearest
 
 RECALL = 0.95
+# Where a curve of recall against latency ends.
+CURVE_RECALL = 0.995
+# Sorting and linking grow a little faster than their input, and a larger one leaves the caches.
+GROWTH_LIMIT, GROWTH_LEAST_SECONDS = 15, 0.05
+REOPENED_ROWS = 90_000
 Figures = dict[str, Any]
 
 
@@ -30,12 +35,18 @@ class Setup:
     writes: int
     """The length of the standard stream. The other workloads are in proportion."""
     soak_minutes: float
+    load: Callable[[Path, int], workloads.Workload] = workloads.standard
 
     def scaled(self, full_size: int) -> int:
         return full_size * self.writes // workloads.STREAM_WRITES
 
-    def standard(self) -> workloads.Workload:
-        return workloads.standard(self.passages, self.writes)
+    def stream(self, writes: int | None = None) -> workloads.Workload:
+        """The standard stream, unless the run is `of` another data set."""
+        return self.load(self.passages, writes or self.writes)
+
+    def reopened_rows(self) -> int:
+        """In whole batches."""
+        return max(1, self.scaled(REOPENED_ROWS) // workloads.BATCH_ROWS) * workloads.BATCH_ROWS
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
@@ -45,16 +56,24 @@ def own_process() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
+@dataclass(frozen=True)
 class Run:
     """Takes each measurement in a process of its own, one at a time, and only once."""
 
-    def __init__(self, setup: Setup, with_peers: bool) -> None:
-        self.setup = setup
-        self._with_peers = with_peers
-        self._taken: dict[tuple, Figures] = {}
+    setup: Setup
+    with_peers: bool
+    turn: int = 0
+    _taken: dict[tuple, Figures] = field(default_factory=dict)
+
+    def of(self, load: Callable[[Path, int], workloads.Workload]) -> "Run":
+        return replace(self, setup=replace(self.setup, load=load))
+
+    def turns(self, count: int) -> list["Run"]:
+        """Runs that each take a measurement anew. The first is this one."""
+        return [replace(self, turn=turn) for turn in range(count)]
 
     def pennon(self, measurement: Callable[..., Figures], *arguments: Any) -> Figures:
-        if (key := (measurement, *arguments)) not in self._taken:
+        if (key := (measurement, self.setup, self.turn, *arguments)) not in self._taken:
             # What the last engine left unsynced must not be written on this one's time.
             os.sync()
             started = time.perf_counter()
@@ -66,7 +85,7 @@ class Run:
 
     def peer(self, measurement: Callable[..., Figures], *arguments: Any) -> Figures:
         """In a run without peers, every figure is NaN."""
-        return self.pennon(measurement, *arguments) if self._with_peers else defaultdict(lambda: math.nan)
+        return self.pennon(measurement, *arguments) if self.with_peers else defaultdict(lambda: math.nan)
 
 
 def seconds(call: Callable[[], object]) -> float:
@@ -96,6 +115,25 @@ def p50_ms(call: Callable[[Any], Any], arguments: Sequence, count: int = 200) ->
     return timed(call, arguments[:count], arguments[count : 2 * count]).p50_ms
 
 
+class Point(NamedTuple):
+    effort: int | None
+    recall: float
+    ms: float
+
+
+def cheapest(curve: Iterable[Point]) -> Point:
+    """The quickest point that reaches the wanted recall, or else the one that comes nearest."""
+    return min(curve, key=lambda point: (-min(point.recall, RECALL), point.ms))
+
+
+def _pair(query: np.ndarray, effort: int | None) -> tuple:
+    return query, effort
+
+
+def _same(answer: pa.Table) -> pa.Table:
+    return answer
+
+
 class VectorTrial:
     """Some of a workload's vector queries, with their exact answers."""
 
@@ -106,13 +144,26 @@ class VectorTrial:
 
     def run(self, search: Callable[[np.ndarray, Any], pa.Table], efforts: Sequence = (None,)) -> Figures:
         """The figures at the first effort that reaches the wanted recall, or else at the last."""
-        for effort in efforts:
-            warm_up = self._warm_up if effort == efforts[0] else ()
-            found, p50 = timed(lambda query, effort=effort: search(query, effort), self.queries, warm_up)
-            if (recall := self.exact.recall(found)) >= RECALL:
-                break
+        *_, (point, found) = self._climb(lambda pair: search(*pair), efforts, RECALL)
         short = sum(len(rows) < self.exact.expected for rows in found)
-        return {"vector_ms": p50, "recall": recall, "effort": effort, "short": short}
+        return {"vector_ms": point.ms, "recall": point.recall, "effort": point.effort, "short": short}
+
+    def curve(
+        self, search: Callable, efforts: Sequence, request: Callable = _pair, rows: Callable = _same
+    ) -> list[Point]:
+        """Only `search` is timed. It takes the `request` of a query and an effort, and its answer holds `rows`."""
+        return [point for point, _ in self._climb(search, efforts, CURVE_RECALL, request, rows)]
+
+    def _climb(
+        self, search: Callable, efforts: Sequence, enough: float, request: Callable = _pair, rows: Callable = _same
+    ) -> Iterator[tuple[Point, list[pa.Table]]]:
+        for effort in efforts:
+            warm_up = [request(query, effort) for query in self._warm_up] if effort == efforts[0] else ()
+            answers, p50 = timed(search, [request(query, effort) for query in self.queries], warm_up)
+            found = list(map(rows, answers))
+            yield (point := Point(effort, self.exact.recall(found), p50)), found
+            if point.recall >= enough:
+                return
 
 
 def show(value: float, unit: str = "") -> str:
@@ -150,8 +201,35 @@ def half_of_stock(measure: str, ours_ms: float, stock_ms: float) -> Result:
     return against(measure, ours_ms, "stock Lance", stock_ms, "ms", "≤", 0.5)
 
 
-def markdown(results: Iterable[Result]) -> str:
-    verdicts = {True: "yes", False: "**no**", None: ""}
-    rows = [("Measure", "Pennon", "Peer", "Target", "Met"), ("---",) * 5]
-    rows += [(*result[:4], verdicts[result.met]) for result in results]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+class Grid(NamedTuple):
+    """A table with columns of its own, whose cells are `marked`."""
+
+    header: list[str]
+    rows: list[list[str]]
+
+
+class Plot(NamedTuple):
+    name: str
+    caption: str
+    draw: Callable[[Path], None]
+
+
+def marked(cell: str, misses: bool) -> str:
+    return f"**{cell}**" if misses else cell
+
+
+def growth(tenth_cpu: float, whole_cpu: float) -> str:
+    """What ten times the input cost, unless the whole took too little to tell."""
+    ratio = whole_cpu / tenth_cpu
+    return marked(f"{ratio:.1f} ×", ratio > GROWTH_LIMIT) if whole_cpu >= GROWTH_LEAST_SECONDS else ""
+
+
+def markdown(results: Iterable[Result | Grid | Plot]) -> str:
+    results, verdicts = list(results), {True: "yes", False: "**no**", None: ""}
+    rows = [[*it[:4], verdicts[it.met]] for it in results if isinstance(it, Result)]
+    grids = [
+        Grid(["Measure", "Pennon", "Peer", "Target", "Met"], rows),
+        *(it for it in results if isinstance(it, Grid)),
+    ]
+    tables = [[grid.header, ["---"] * len(grid.header), *grid.rows] for grid in grids if grid.rows]
+    return "\n\n".join("\n".join(f"| {' | '.join(row)} |" for row in table) for table in tables)

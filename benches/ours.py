@@ -1,18 +1,21 @@
 """Pennon as the benchmarks drive it: the real binary on default settings, from the Python client."""
 
-import os
+import ctypes
 import re
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import pennon
-from harness import Node, Store
-from measure import Figures, Setup, VectorTrial, p50_ms
+from harness import Minio, Node, Store
+from measure import Figures, Setup, VectorTrial, own_process, p50_ms, seconds
+from relay import Relay
 from workloads import Workload
 
 INDEXES = {"text": pennon.Text(), "rank": pennon.BTree(), "topic": pennon.BTree()}
+SLOW_PUT_SECONDS = 0.05
 
 
 @contextmanager
@@ -28,10 +31,28 @@ def running(setup: Setup, *arguments: str, store: Store | None = None, env: dict
         node.kill()
 
 
-def create(node: Node, workload: Workload, **options) -> pennon.Table:
+def relay_slowly(target: str) -> str:
+    return Relay(target, SLOW_PUT_SECONDS).address
+
+
+@contextmanager
+def on_minio(setup: Setup, *, slow: bool = False) -> Iterator[Store]:
+    with ExitStack() as stack:
+        minio = Minio(setup.new_folder())
+        stack.callback(minio.stop)
+        store = minio.new_store()
+        if slow:
+            # In a process of its own, so that it does not wait for the writers' interpreter.
+            target = store.env["AWS_ENDPOINT"].removeprefix("http://")
+            address = stack.enter_context(own_process()).submit(relay_slowly, target).result()
+            store = Store(store.location, store.env | {"AWS_ENDPOINT": f"http://{address}"})
+        yield store
+
+
+def create(node: Node, workload: Workload, name: str = "docs", **options) -> pennon.Table:
     schema = workload.writes.schema
     indexes = {"vector": pennon.Vector(workload.metric)} | {c: INDEXES[c] for c in schema.names if c in INDEXES}
-    return node.db.create_table("docs", schema, key="id", indexes=indexes, **options)
+    return node.db.create_table(name, schema, key="id", indexes=indexes, **options)
 
 
 def shard_total(table: pennon.Table, figure: str) -> int:
@@ -44,17 +65,25 @@ def wait_until_linked(table: pennon.Table) -> None:
 
 
 def cpu_seconds(node: Node) -> float:
-    ticks = Path(f"/proc/{node.process.pid}/stat").read_text().split()[13:15]
-    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+    clock = ctypes.c_int()
+    assert ctypes.CDLL(None).clock_getcpuclockid(node.process.pid, ctypes.byref(clock)) == 0
+    return time.clock_gettime(clock.value)
 
 
-def wait_until_idle(node: Node) -> None:
-    """Until linking, flushing and merging have nothing to do for a second."""
-    busy = True
-    while busy:
-        before = cpu_seconds(node)
-        time.sleep(1)
-        busy = cpu_seconds(node) - before > 0.035
+class Spent(NamedTuple):
+    seconds: float
+    cpu: float
+
+
+def spent(node: Node, call: Callable[[], object]) -> Spent:
+    before = cpu_seconds(node)
+    return Spent(seconds(call), cpu_seconds(node) - before)
+
+
+def wait_until_idle(node: Node, quiet_seconds: float = 1) -> None:
+    """Until linking, flushing and merging have nothing to do for that long."""
+    while spent(node, lambda: time.sleep(quiet_seconds)).cpu > 0.035 * quiet_seconds:
+        pass
 
 
 def process_figure(node: Node, file: str, name: str) -> int:

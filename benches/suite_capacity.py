@@ -48,7 +48,7 @@ def cost(node: Node, work: Callable[[], object], count: float) -> Figures:
 
 
 def stream_costs(setup: Setup, store: Store) -> Figures:
-    workload = setup.standard()
+    workload = setup.stream()
     with ours.running(setup, store=store) as node:
         table = ours.create(node, workload)
         figures = {"idle": cost(node, lambda: time.sleep(IDLE_SECONDS), IDLE_SECONDS)}

@@ -26,7 +26,7 @@ THREADS = min(len(os.sched_getaffinity(0)), 8)
 
 
 def measure_parquet(setup: Setup) -> Figures:
-    workload, folder = setup.standard(), setup.new_folder()
+    workload, folder = setup.stream(), setup.new_folder()
     pq.write_table(workload.writes, folder / "rows.parquet")
     times: dict[str, list[float]] = {"arrow": [], "parquet": []}
     for source in ["arrow", "parquet", "parquet", "arrow"]:
@@ -63,8 +63,8 @@ def orders(setup: Setup) -> pa.Table:
 SHAPES: dict[str, Callable[[Setup], pa.Table]] = {
     "orders": orders,
     # Five times over, to be about as large as the orders.
-    "passages": lambda setup: pa.concat_tables([setup.standard().writes.drop_columns("vector")] * 5),
-    "passages with vectors": lambda setup: setup.standard().writes[: setup.scaled(PASSAGES_WITH_VECTORS)],
+    "passages": lambda setup: pa.concat_tables([setup.stream().writes.drop_columns("vector")] * 5),
+    "passages with vectors": lambda setup: setup.stream().writes[: setup.scaled(PASSAGES_WITH_VECTORS)],
 }
 
 

@@ -16,9 +16,8 @@ import pyarrow as pa
 import ours
 import pennon
 from cluster import Cluster, owners, routed
-from harness import Minio, Store
-from measure import Figures, Result, Run, Setup, against, at_most, own_process, show
-from relay import Relay
+from harness import Store
+from measure import Figures, Result, Run, Setup, against, at_most, show
 from workloads import BATCH_ROWS, Workload
 
 SHARDS = 6
@@ -26,7 +25,6 @@ ROWS_PER_SECOND = 5000
 WRITERS = 64
 SMALL_ROWS = 10
 SMALL_SECONDS = 20
-PUT_SECONDS = 0.05
 MANY_SHARDS = 64
 WINDOW_SECONDS = 10
 
@@ -46,24 +44,6 @@ def spread_table(
         cluster.spread(ours.create(cluster.nodes[0], workload, shards=shards))
         table = stack.enter_context(pennon.connect(cluster.addresses)).open_table("docs")
         yield cluster, routed(table) if nodes > 1 else table
-
-
-def relay_slowly(target: str) -> str:
-    return Relay(target, PUT_SECONDS).address
-
-
-@contextmanager
-def on_minio(setup: Setup, *, slow: bool = False) -> Iterator[Store]:
-    with ExitStack() as stack:
-        minio = Minio(setup.new_folder())
-        stack.callback(minio.stop)
-        store = minio.new_store()
-        if slow:
-            # In a process of its own, so that it does not wait for the writers' interpreter.
-            target = store.env["AWS_ENDPOINT"].removeprefix("http://")
-            address = stack.enter_context(own_process()).submit(relay_slowly, target).result()
-            store = Store(store.location, store.env | {"AWS_ENDPOINT": f"http://{address}"})
-        yield store
 
 
 @contextmanager
@@ -93,9 +73,9 @@ def write_steadily(table: pennon.Table, workload: Workload, stop: threading.Even
 
 def measure_pauses(setup: Setup) -> Figures:
     """The longest wait of a writer whose every batch reaches every shard, while each node in turn goes."""
-    workload, waits, figures = setup.standard(), [], {}
+    workload, waits, figures = setup.stream(), [], {}
     everywhere = workload.live.slice(0, 100)
-    with on_minio(setup) as store, spread_table(setup, workload, 3, SHARDS, store) as (cluster, table):
+    with ours.on_minio(setup) as store, spread_table(setup, workload, 3, SHARDS, store) as (cluster, table):
         stepped = threading.Semaphore(0)
 
         def probe(stop: threading.Event) -> None:
@@ -163,15 +143,15 @@ def batches_per_second(setup: Setup, workload: Workload, writers: int, write: Ca
 
 
 def measure_small_batches(setup: Setup, nodes: int, shards: int) -> Figures:
-    workload = setup.standard()
-    with on_minio(setup, slow=True) as store, spread_table(setup, workload, nodes, shards, store) as (_, table):
+    workload = setup.stream()
+    with ours.on_minio(setup, slow=True) as store, spread_table(setup, workload, nodes, shards, store) as (_, table):
         return {"rate": batches_per_second(setup, workload, WRITERS, table.upsert)}
 
 
 def stock_small_batches(setup: Setup, writers: int) -> Figures:
     """Writers conflict at every commit, so one alone may do better than many. It keeps no index up to date."""
-    workload = setup.standard()
-    with on_minio(setup, slow=True) as store:
+    workload = setup.stream()
+    with ours.on_minio(setup, slow=True) as store:
         uri, options, own = store.table("docs"), store.storage_options, threading.local()
         lance.write_dataset(workload.live.slice(0, SMALL_ROWS), uri, storage_options=options)
 
@@ -192,18 +172,18 @@ def stock_small_batches(setup: Setup, writers: int) -> Figures:
 
 def small_batches(run: Run) -> Iterator[Result]:
     stock = {writers: run.peer(stock_small_batches, writers)["rate"] for writers in [1, WRITERS]}
-    best = max(stock, key=stock.__getitem__)
+    best, put_ms = max(stock, key=stock.__getitem__), 1000 * ours.SLOW_PUT_SECONDS
     peer = f"stock `merge_insert`, at its best with {best} writing"
     for name, nodes, shards in [("one node", 1, 1), (f"three nodes and {SHARDS} shards", 3, SHARDS)]:
         rate = run.pennon(measure_small_batches, nodes, shards)["rate"]
-        measure = f"Batches of {SMALL_ROWS} rows from {WRITERS} writers at {PUT_SECONDS * 1000:g} ms a put, {name}"
+        measure = f"Batches of {SMALL_ROWS} rows from {WRITERS} writers at {put_ms:g} ms a put, {name}"
         yield Result(measure, show(rate, "a second"), "", "≥ 500 a second", rate >= 500)
         yield against("The same, beside stock Lance", rate, peer, stock[best], "a second", "≥", 50)
 
 
 def measure_cpu(setup: Setup, nodes: int) -> Figures:
     """From the first row until all are in the base table."""
-    workload = setup.standard()
+    workload = setup.stream()
     batches = workload.batches()
     with spread_table(setup, workload, nodes, SHARDS) as (cluster, table):
 
@@ -226,7 +206,7 @@ def cpu(run: Run) -> Iterator[Result]:
 
 def measure_commits(setup: Setup) -> Figures:
     """Long enough for each memtable to be flushed for its age three times."""
-    workload = setup.standard()
+    workload = setup.stream()
     with spread_table(setup, workload, 3, MANY_SHARDS) as (_, table):
         first, started = table.versions()[-1].version, time.perf_counter()
         with beside(lambda stop: write_steadily(table, workload, stop)):

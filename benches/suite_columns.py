@@ -26,7 +26,7 @@ def second_embeddings(rows: pa.Table, order: np.ndarray) -> list[pa.Table]:
 
 
 def measure_backfill(setup: Setup, shuffled: bool, memory: str | None) -> Figures:
-    rows = setup.standard().live
+    rows = setup.stream().live
     with ours.running(setup, *(["--memory", memory] if memory else [])) as node:
         table = node.db.create_table("docs", rows.schema, key="id")
         table.upsert(rows)
@@ -44,7 +44,7 @@ def measure_backfill(setup: Setup, shuffled: bool, memory: str | None) -> Figure
 
 
 def measure_stock_backfill(setup: Setup) -> Figures:
-    rows = setup.standard().live
+    rows = setup.stream().live
     dataset = lance.write_dataset(rows, setup.new_folder() / "docs.lance")
     values = pa.concat_tables(second_embeddings(rows, np.random.default_rng(0).permutation(len(rows))))
     return {"seconds": seconds(lambda: [dataset.merge(values, "id"), os.sync()])}
@@ -65,7 +65,7 @@ def backfill(run: Run) -> Iterator[Result]:
 
 def measure_change(setup: Setup) -> Figures:
     """The longest that a writer of 10,000 rows a second and a reader wait while columns come and go."""
-    workload, waits, is_over = setup.standard(), {"write": [], "read": []}, threading.Event()
+    workload, waits, is_over = setup.stream(), {"write": [], "read": []}, threading.Event()
     with ours.running(setup) as node:
         table, batches = ours.create(node, workload), workload.batches()
         admin, half = node.db.open_table("docs"), len(batches) // 2

@@ -15,6 +15,7 @@ import pennon
 import workloads
 from harness import Node
 from measure import Figures, Result, Run, Setup, against, at_most, seconds, show
+from workloads import cut
 
 TABLE_ROWS = 1_000_000
 INGESTED = 100_000
@@ -22,10 +23,6 @@ PATCHED = 50_000
 DELETED = 200_000
 DELETE_BATCH = 10_000
 FEED_WRITES = 1000
-
-
-def cut(rows: pa.Table, size: int = workloads.BATCH_ROWS) -> list[pa.Table]:
-    return [rows.slice(start, size) for start in range(0, len(rows), size)]
 
 
 @dataclass

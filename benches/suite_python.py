@@ -14,7 +14,7 @@ DICT_ROWS = 20_000
 
 
 def measure_ingest(setup: Setup, from_data_frame: bool) -> Figures:
-    workload = setup.standard()
+    workload = setup.stream()
     rows = workload.writes.to_pandas() if from_data_frame else workload.batches()
     with ours.running(setup) as node:
         table = ours.create(node, workload)
@@ -36,7 +36,7 @@ def cpu_seconds(call: Callable[[], object]) -> float:
 
 
 def measure_parsing(setup: Setup, with_vectors: bool) -> Figures:
-    rows = setup.standard().writes.slice(0, DICT_ROWS)
+    rows = setup.stream().writes.slice(0, DICT_ROWS)
     rows = rows if with_vectors else rows.drop_columns("vector")
     dicts, encoder = rows.to_pylist(), Encoder(rows.schema, ["id"])
     parsers = {"ours": lambda: encoder.table(dicts), "pyarrow": lambda: pa.Table.from_pylist(dicts, rows.schema)}

@@ -2,7 +2,6 @@
 
 import itertools
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -30,7 +29,7 @@ from measure import (
     seconds,
     show,
 )
-from workloads import BATCH_ROWS, TOP, Workload
+from workloads import BATCH_ROWS, Workload
 
 # `rank` and `topic` both run from 0 to 9,999, so these bounds pass from 0.01% to 50% of the rows.
 BOUNDS = (1, 10, 100, 1000, 5000)
@@ -66,7 +65,7 @@ def other_reads(workload: Workload, phrase: Callable, hybrid: Callable, count: C
 
 
 def measure_filters(setup: Setup) -> Figures:
-    workload = with_topic(setup.standard())
+    workload = with_topic(setup.stream())
     trials = filter_trials(workload, ["rank", "topic"])
     with ours.running(setup) as node:
         table = ours.create(node, workload)
@@ -86,21 +85,12 @@ def measure_filters(setup: Setup) -> Figures:
 
 
 def measure_stock_filters(setup: Setup, uri: str, ef: int) -> Figures:
-    workload, table = setup.standard(), lance.dataset(uri)
+    workload, table = setup.stream(), lance.dataset(uri)
     table.create_scalar_index("text", "INVERTED", with_position=True, replace=True)
-    nearest, matches = peers.vector_search(table), peers.text_search(table)
-
-    def hybrid(vector: np.ndarray, words: str) -> list:
-        # pylance has no hybrid search, so its users fuse the ranks themselves.
-        scores = Counter()
-        for ranking in [nearest(vector, ef), matches(words)]:
-            scores.update({key: 1 / (60 + rank) for rank, key in enumerate(ranking["id"].to_pylist())})
-        return scores.most_common(TOP)
-
     figures = other_reads(
         workload,
-        lambda words: matches(PhraseQuery(words, "text")),
-        hybrid,
+        lambda words: peers.text_search(table)(PhraseQuery(words, "text")),
+        peers.hybrid_search(table, ef),
         table.count_rows,
         lambda where: table.to_table(filter=where),
     )
@@ -141,7 +131,6 @@ def measure_recall(setup: Setup, load: Callable[..., Workload]) -> Figures:
 
 def vectors(run: Run) -> Iterator[Result]:
     for name, load in {
-        "Fashion-MNIST (L2)": workloads.fashion,
         "dot products of unequal lengths": workloads.unequal_lengths,
         "float16 at 1,536 dimensions": workloads.wide_halves,
     }.items():
@@ -152,7 +141,7 @@ def vectors(run: Run) -> Iterator[Result]:
 
 def write_steadily(setup: Setup, address: str) -> float:
     """Sends the standard stream again, under new keys, and returns the rate that it kept up."""
-    workload = setup.standard()
+    workload = setup.stream()
     batches = Workload(workload.keys + setup.writes, workload.values, workload.unseen).batches()
     started = time.perf_counter()
 
@@ -179,7 +168,7 @@ def p99s_ms(table: pennon.Table, workload: Workload, done: Callable[[], bool]) -
 
 
 def measure_busy(setup: Setup) -> Figures:
-    workload = setup.standard()
+    workload = setup.stream()
     with ours.running(setup) as node, own_process() as writer:
         table = ours.create(node, workload)
         table.upsert_stream(workload.batches())

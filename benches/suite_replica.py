@@ -39,7 +39,7 @@ def write_steadily(table: pennon.Table, writes: pa.Table, batches: int) -> list[
 
 
 def measure_lag(setup: Setup, on_minio: bool) -> Figures:
-    workload, batches = setup.standard(), setup.scaled(WRITTEN_ROWS) // BATCH_ROWS
+    workload, batches = setup.stream(), setup.scaled(WRITTEN_ROWS) // BATCH_ROWS
     with ExitStack() as stack:
         store = read_only = Store(str(setup.new_folder()))
         if on_minio:

@@ -21,7 +21,7 @@ REST_MARGIN_MS = 0.3
 
 def merge_rate(db: lancedb.DBConnection, setup: Setup, catch_up: Callable[[lancedb.table.Table], object]) -> Figures:
     """Half of the standard stream is in the table and its indexes. The other half is merged in, and then indexed."""
-    workload = setup.standard()
+    workload = setup.stream()
     batches = workload.batches()
     loaded, timed = pa.concat_tables(batches[: len(batches) // 2]), batches[len(batches) // 2 :]
     # A local merge refuses a batch that has a key twice.
@@ -71,7 +71,7 @@ def encode(query: np.ndarray) -> bytes:
 
 
 def measure_searches(setup: Setup) -> Figures:
-    workload = setup.standard()
+    workload = setup.stream()
     with ours.running(setup) as node:
         table = ours.create(node, workload)
         table.upsert_stream(workload.batches())

@@ -73,8 +73,8 @@ def measure_stock(setup: Setup) -> Figures:
     # Pennon's text index has positions by default.
     table = peers.indexed(workload.live, setup.new_folder(), key_index=True, positions=True)
     figures = peers.reads(table, workload) | {"store_mib": folder_bytes(table.uri) / MIB}
-    merge = table.merge_insert("id").when_matched_update_all().when_not_matched_insert_all()
-    return figures | {"merge_seconds": seconds(lambda: [merge.execute(rewrites), table.optimize.optimize_indices()])}
+    merging = seconds(lambda: [peers.upsert(table, rewrites), table.optimize.optimize_indices()])
+    return figures | {"merge_seconds": merging}
 
 
 def ingest(run: Run) -> Iterator[Result]:
@@ -106,7 +106,7 @@ def table(run: Run) -> Iterator[Result]:
 
 
 def measure_on_s3(setup: Setup, folder: Path, memory_mib: int) -> Figures:
-    queries = setup.standard()
+    queries = setup.stream()
     minio = Minio(setup.new_folder())
     try:
         store = minio.new_store()

@@ -32,7 +32,7 @@ LATENCY_GROWTH = 1.5
 
 class Soak:
     def __init__(self, setup: Setup, node: Node) -> None:
-        self.workload = setup.standard()
+        self.workload = setup.stream()
         self.node, self.table = node, ours.create(node, self.workload)
         self.table.optimize(retention=RETENTION_SECONDS)
         self.is_live = np.zeros(setup.writes, bool)

@@ -19,7 +19,7 @@ def measure_streaming(setup: Setup) -> Figures:
     import pennon.spark
     import spark_session
 
-    stored, workload = workloads.blended(setup.passages, setup.scaled(TABLE_ROWS)), setup.standard()
+    stored, workload = workloads.blended(setup.passages, setup.scaled(TABLE_ROWS)), setup.stream()
     source = setup.new_folder()
 
     def arrives(rows: pa.Table, name: str) -> None:

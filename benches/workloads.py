@@ -1,6 +1,7 @@
 """What is written and asked in each benchmark, and the exact answers. All of it follows from fixed seeds."""
 
 import gzip
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,10 +16,15 @@ BATCH_ROWS = 1000
 TOP = 10
 KEY = pa.field("id", pa.string(), nullable=False, metadata={"lance-schema:unenforced-primary-key": "true"})
 FASHION = Path("/usr/share/datasets/fashion-mnist")
+WORDNET = Path("/usr/share/wordnet")
 
 
 def key_names(numbers: np.ndarray) -> pa.Array:
     return pc.binary_join_element_wise("doc-", pc.utf8_lpad(pa.array(numbers).cast(pa.string()), 8, "0"), "")
+
+
+def keyed(numbers: Sequence[int] | np.ndarray) -> pa.Table:
+    return pa.table({"id": key_names(np.asarray(numbers))})
 
 
 def key_number(name: str) -> int:
@@ -33,6 +39,10 @@ def vectors_of(rows: pa.Table) -> np.ndarray:
     column = rows["vector"]
     whole = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     return whole.flatten().to_numpy().reshape(len(rows), -1)
+
+
+def cut(rows: pa.Table, size: int = BATCH_ROWS) -> list[pa.Table]:
+    return [rows.slice(start, size) for start in range(0, len(rows), size)]
 
 
 def last_of_each(keys: np.ndarray) -> np.ndarray:
@@ -59,7 +69,7 @@ class Workload:
         return self.writes.take(last_of_each(self.keys))
 
     def batches(self) -> list[pa.Table]:
-        return [self.writes.slice(start, BATCH_ROWS) for start in range(0, len(self.keys), BATCH_ROWS)]
+        return cut(self.writes)
 
     def vector_queries(self) -> list[np.ndarray]:
         return list(vectors_of(self.unseen).astype(np.float32))
@@ -131,14 +141,36 @@ def _passages(path: Path) -> tuple[pa.Table, pa.Table]:
     return rows.slice(0, len(rows) - QUERY_PASSAGES), rows.slice(len(rows) - QUERY_PASSAGES)
 
 
-def standard(path: Path, writes: int) -> Workload:
+def _stream_keys(writes: int, rewritten: float = 0.2) -> np.ndarray:
+    """That share of the writes has the key of an earlier one."""
+    random, keys = np.random.default_rng(2), np.arange(writes)
+    for rewrite in np.flatnonzero(random.random(writes) < rewritten):
+        keys[rewrite] = keys[random.integers(0, rewrite or 1)]
+    return keys
+
+
+def standard(path: Path, writes: int, rewritten: float = 0.2) -> Workload:
     """The standard stream: passages in order, a fifth of them under the key of an earlier write."""
     passages, unseen = _passages(path)
-    random = np.random.default_rng(2)
-    keys = np.arange(writes)
-    for rewrite in np.flatnonzero(random.random(writes) < 0.2):
-        keys[rewrite] = keys[random.integers(0, rewrite or 1)]
-    return Workload(keys, passages.take(np.arange(writes)), unseen)
+    return Workload(_stream_keys(writes, rewritten), passages.take(np.arange(writes)), unseen)
+
+
+def fashion(_: Path, writes: int) -> Workload:
+    """Fashion-MNIST's 60,000 training images by L2, each beside an unrelated gloss of WordNet. Keys are as above."""
+
+    def images(name: str) -> np.ndarray:
+        pixels = gzip.decompress((FASHION / f"{name}-images-idx3-ubyte.gz").read_bytes())
+        return np.frombuffer(pixels, np.uint8, offset=16).reshape(-1, 28 * 28)
+
+    written, random = images("train")[:writes], np.random.default_rng(7)
+    vectors = np.vstack([written, images("t10k")[:QUERY_PASSAGES]]).astype(np.float32)
+    lines = (line for path in sorted(WORDNET.glob("data.*")) for line in path.read_text().splitlines())
+    glosses = [line.partition(" | ")[2].strip() for line in lines if " | " in line]
+    columns = {"source": [f"source-{number:03}" for number in random.integers(0, 1000, len(vectors))]}
+    columns["rank"] = random.integers(0, 10_000, len(vectors))
+    columns["text"] = [glosses[at] for at in random.permutation(len(glosses))[: len(vectors)]]
+    rows = pa.table(columns | {"vector": vector_column(vectors)})
+    return Workload(_stream_keys(len(written)), rows[: len(written)], rows[len(written) :], "l2")
 
 
 def _blends(passages: pa.Table, count: int, random: np.random.Generator) -> pa.Table:
@@ -177,16 +209,6 @@ def _vectors_only(written: np.ndarray, queries: np.ndarray, metric: str) -> Work
     return Workload(np.arange(len(written)), values, unseen, metric)
 
 
-def fashion(_: Path, writes: int) -> Workload:
-    """Fashion-MNIST's training images by L2, with its test images as the queries."""
-
-    def images(name: str) -> np.ndarray:
-        pixels = gzip.decompress((FASHION / f"{name}-images-idx3-ubyte.gz").read_bytes())
-        return np.frombuffer(pixels, np.uint8, offset=16).reshape(-1, 28 * 28).astype(np.float32)
-
-    return _vectors_only(images("train")[:writes], images("t10k")[:QUERY_PASSAGES], "l2")
-
-
 def unequal_lengths(path: Path, writes: int) -> Workload:
     """The passages' vectors by dot product, stretched to log-normal lengths: nine in ten lie between 0.44 and 2.3."""
     passages, unseen = _passages(path)
@@ -199,3 +221,51 @@ def wide_halves(path: Path, writes: int) -> Workload:
     passages, unseen = _passages(path)
     written, queries = vectors_of(passages)[: writes // 4 * 4], vectors_of(unseen)
     return _vectors_only(*(v.reshape(len(v) // 4, -1).astype(np.float16) for v in (written, queries)), "cosine")
+
+
+def _replaced(rows: pa.Table, column: str, values: pa.Array) -> pa.Table:
+    return rows.set_column(rows.schema.get_field_index(column), column, values)
+
+
+def wide_vectors(path: Path, writes: int) -> Workload:
+    """The standard stream with its vectors turned into 1,536 dimensions, which keeps the distances between them."""
+    stream = standard(path, writes)
+    rotation = np.linalg.qr(np.random.default_rng(8).normal(size=(1536, 384)))[0].T.astype(np.float32)
+    wide = (_replaced(it, "vector", vector_column(vectors_of(it) @ rotation)) for it in (stream.values, stream.unseen))
+    return Workload(stream.keys, *wide)
+
+
+def long_documents(path: Path, writes: int) -> Workload:
+    """The standard stream with 50 random passages in each row."""
+    stream, texts = standard(path, writes), _passages(path)[0]["text"]
+    parts = [texts.take(picks) for picks in np.random.default_rng(9).integers(0, len(texts), (50, writes))]
+    return Workload(
+        stream.keys, _replaced(stream.values, "text", pc.binary_join_element_wise(*parts, " ")), stream.unseen
+    )
+
+
+def many_columns(path: Path, writes: int) -> Workload:
+    """The standard stream with integers, floats and short strings that make 200 columns."""
+    stream, random = standard(path, writes), np.random.default_rng(10)
+    values, types = stream.values, [pa.int64(), pa.float64(), pa.string()]
+    for number in range(200 - len(stream.writes.schema)):
+        values = values.append_column(f"c{number}", pa.array(random.integers(0, 10**6, writes)).cast(types[number % 3]))
+    return Workload(stream.keys, values, stream.unseen)
+
+
+def hot_key(path: Path, writes: int) -> Workload:
+    """The standard stream with every other write under one key."""
+    stream = standard(path, writes)
+    return Workload(np.where(np.arange(writes) % 2, stream.keys, 0), stream.values, stream.unseen)
+
+
+def ranked(path: Path, count: int) -> pa.Table:
+    """Random passages without their vectors, under shuffled keys. `rank` numbers the rows."""
+    passages, random = _passages(path)[0].drop_columns("vector"), np.random.default_rng(11)
+    rows = _replaced(passages.take(random.integers(0, len(passages), count)), "rank", pa.array(np.arange(count)))
+    return rows.add_column(0, KEY, key_names(random.permutation(count)))
+
+
+def rank_filter(rows: pa.Table) -> str:
+    """Passes exactly this slice of `ranked` rows."""
+    return f"rank >= {rows['rank'][0]} AND rank <= {rows['rank'][-1]}"
