@@ -8,8 +8,8 @@ use futures::future::try_join_all;
 use super::{IndexPart, Masked, Segment};
 use crate::error::Result;
 use crate::format::text_index::StoredText;
-use crate::index::text::{Analyzer, List, Sieve, TermRows, Terms, Totals};
-use crate::index::{IndexSnapshot, RowSet};
+use crate::index::text::{Analyzer, Census, List, Sieve, Terms, Totals};
+use crate::index::{Bits, IndexSnapshot, RowSet};
 use crate::runtime::compute_if_large;
 use crate::schema::FieldId;
 
@@ -26,8 +26,28 @@ pub struct TextPart {
     /// Of the live rows that the part answers for.
     pub totals: Totals,
     pub has_positions: bool,
-    /// Some rows of a fragment, as a list for each term. The lists may hold dead rows.
-    pub stretches: Vec<(u32, Vec<List>)>,
+    pub stretches: Vec<TextLists>,
+}
+
+/// Some rows of a fragment, as a list for each term.
+pub struct TextLists {
+    pub fragment: u32,
+    pub lists: Vec<List>,
+    /// Counts the live ones, unless all are.
+    pub census: Option<Arc<Census>>,
+}
+
+impl TextPart {
+    fn of_index(has_positions: bool) -> Self {
+        Self { indexed: true, totals: Totals::default(), has_positions, stretches: Vec::new() }
+    }
+
+    fn add(&mut self, fragment: u32, live: &Arc<Bits>, census: &Arc<Census>, lists: Vec<List>) {
+        self.totals += census.totals(live);
+        if lists.iter().any(|list| !list.is_empty()) {
+            self.stretches.push(TextLists { fragment, lists, census: Some(census.clone()) });
+        }
+    }
 }
 
 impl Masked {
@@ -37,9 +57,11 @@ impl Masked {
         for index in self.segment.indexes(query.column) {
             match index {
                 IndexPart::Live(IndexSnapshot::Text(snapshot)) => {
-                    let totals = self.live.fragment(0).map(|live| snapshot.totals(live)).unwrap_or_default();
-                    let stretches = snapshot.lists(&query.terms).map(|lists| (0, lists)).collect();
-                    return Ok(vec![TextPart { indexed: true, totals, has_positions: true, stretches }]);
+                    let mut part = TextPart::of_index(true);
+                    if let Some(live) = self.live.fragment(0) {
+                        snapshot.lists(&query.terms).for_each(|(census, lists)| part.add(0, live, census, lists));
+                    }
+                    return Ok(vec![part]);
                 }
                 IndexPart::Live(_) => {}
                 IndexPart::Stored(index) => stored.push(index),
@@ -66,11 +88,13 @@ impl Masked {
 }
 
 async fn stored_part(index: &StoredText, live: RowSet, terms: &Terms) -> Result<TextPart> {
-    let mut totals = Totals::default();
-    live.fragments().for_each(|(id, live)| totals += index.totals(id, live));
-    let rows = index.rows(terms).await?;
-    let stretches = stretches(&live, &rows.iter().map(Option::as_deref).collect::<Vec<_>>());
-    Ok(TextPart { indexed: true, totals, has_positions: index.has_positions(), stretches })
+    let (rows, mut part) = (index.rows(terms).await?, TextPart::of_index(index.has_positions()));
+    for (fragment, live) in live.fragments() {
+        if let Some(census) = index.census(fragment) {
+            part.add(fragment, live, census, rows.iter().map(|rows| rows.list(fragment)).collect());
+        }
+    }
+    Ok(part)
 }
 
 /// Reads and tokenises `rows`. The part has one stretch for each of their fragments.
@@ -85,11 +109,7 @@ pub async fn sift(segment: &Arc<dyn Segment>, rows: RowSet, query: &ColumnTerms)
         .await?;
     }
     let (totals, found) = sieve.finish();
-    let stretches = stretches(&rows, &found.iter().map(Some).collect::<Vec<_>>());
-    Ok(TextPart { indexed: false, totals, has_positions: true, stretches })
-}
-
-fn stretches(fragments: &RowSet, terms: &[Option<&TermRows>]) -> Vec<(u32, Vec<List>)> {
-    let lists = |id| terms.iter().map(|rows| rows.map(|rows| rows.list(id)).unwrap_or_default()).collect();
-    fragments.fragments().map(|(id, _)| (id, lists(id))).collect()
+    let lists = |fragment| found.iter().map(|rows| rows.list(fragment)).collect();
+    let stretches = rows.fragments().map(|(fragment, _)| TextLists { fragment, lists: lists(fragment), census: None });
+    Ok(TextPart { indexed: false, totals, has_positions: true, stretches: stretches.collect() })
 }

@@ -1,12 +1,14 @@
 //! The files of one partition, as the cache holds them.
 //!
-//! Postings are read a page of neighbouring terms at a time. A read has a high fixed cost and most
-//! lists are tiny, so after a few searches the others find their terms in memory.
+//! A read has a high fixed cost and most lists are tiny. So while the cache has room, postings are read a page of
+//! neighbouring terms at a time, and later searches find theirs in memory. Once it is full, a term is read alone.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{ArrowPrimitiveType, UInt32Type, UInt64Type};
+use futures::TryFutureExt;
 use lance_core::ROW_ID;
 use lance_index::scalar::inverted::{
     COMPRESSED_POSITION_COL, DOCS_FILE, INVERT_LIST_FILE, LENGTH_COL, NUM_TOKEN_COL, POSTING_COL, TOKEN_FST_BYTES_COL,
@@ -14,16 +16,18 @@ use lance_index::scalar::inverted::{
 };
 use object_store::path::Path;
 
-use super::metadata::Metadata;
 use super::{decode, partition_file};
 use crate::budget::Cached;
 use crate::error::{Error, Result};
 use crate::format::file::FileReader;
 use crate::index::RowId;
+use crate::index::text::gallop;
 use crate::store::Store;
 
 /// A page holds about this many bytes, or one list that is larger.
 const PAGE_BYTES: usize = 1 << 20;
+/// The room that a page asks for, so that it leaves some for the lists made from it.
+const PAGE_ROOM: usize = 8 * PAGE_BYTES;
 /// About what a posting takes, and what a term takes besides its postings.
 const POSTING_BYTES: usize = 2;
 const TERM_BYTES: usize = 16;
@@ -31,7 +35,9 @@ const TERM_BYTES: usize = 16;
 pub(super) struct Partition {
     tokens: Path,
     postings: Path,
-    pub documents: Path,
+    /// Each stretch of documents that are consecutive rows: its first document, and that one's row.
+    stretches: Vec<(u32, RowId)>,
+    documents: usize,
 }
 
 /// Each document's row and number of terms.
@@ -40,7 +46,7 @@ pub(super) struct Documents {
     pub lengths: Vec<u32>,
 }
 
-pub(super) struct Dictionary {
+struct Dictionary {
     numbers: fst::Map<Vec<u8>>,
     /// How many documents use each term.
     counts: Vec<u32>,
@@ -51,37 +57,35 @@ pub(super) struct Dictionary {
 /// One column of a page's terms, still packed.
 struct Page(ArrayRef);
 
-/// One term of one partition, with all that is needed to unpack it.
+/// One term of one partition, as a row of each column that was read.
 pub(super) struct Packed {
-    file: Path,
-    documents: Arc<Documents>,
     pub count: usize,
-    at: usize,
-    blocks: Arc<Page>,
-    positions: Option<Arc<Page>>,
-    varint_tails: bool,
+    blocks: ArrayRef,
+    positions: Option<ArrayRef>,
 }
 
 /// A row that uses a term. Its positions, if they were read, start at `first_position`.
 pub(super) struct Entry {
     pub row: RowId,
     pub uses: u32,
-    pub length: u32,
     pub first_position: usize,
 }
 
 impl Partition {
-    pub(super) fn new(folder: &Path, id: u64) -> Self {
+    pub(super) fn new(folder: &Path, id: u64, documents: &Documents) -> Self {
         let path = |file| folder.clone().join(partition_file(id, file));
-        Self { tokens: path(TOKENS_FILE), postings: path(INVERT_LIST_FILE), documents: path(DOCS_FILE) }
+        let mut next = 0;
+        let stretches = documents.rows.chunk_by(|a, b| a.0.checked_add(1) == Some(b.0)).map(|rows| {
+            next += rows.len();
+            ((next - rows.len()) as u32, rows[0])
+        });
+        let (mut stretches, documents) = (Vec::from_iter(stretches), documents.rows.len());
+        stretches.shrink_to_fit();
+        Self { tokens: path(TOKENS_FILE), postings: path(INVERT_LIST_FILE), stretches, documents }
     }
 
-    pub(super) async fn documents(&self, store: &Store) -> Result<Arc<Documents>> {
-        store.cache().get_or_load(&self.documents, 0, || Documents::read(store, &self.documents)).await
-    }
-
-    pub(super) async fn dictionary(&self, store: &Store) -> Result<Arc<Dictionary>> {
-        store.cache().get_or_load(&self.tokens, 0, || Box::pin(self.read_dictionary(store))).await
+    pub(super) fn bytes(&self) -> usize {
+        size_of::<Self>() + size_of_val(&self.stretches[..])
     }
 
     async fn read_dictionary(&self, store: &Store) -> Result<Dictionary> {
@@ -106,70 +110,75 @@ impl Partition {
         Ok(Dictionary { numbers, counts, pages })
     }
 
-    pub(super) async fn packed(
-        &self,
-        store: &Store,
-        metadata: &Metadata,
-        (dictionary, term): (&Dictionary, u64),
-        with_positions: bool,
-    ) -> Result<Packed> {
-        let term = term as usize;
-        let count = *dictionary.counts.get(term).ok_or_else(|| Error::damaged(&self.tokens, "a term has no list"))?;
+    /// Nothing if no document uses the term.
+    pub(super) async fn packed(&self, store: &Store, term: &str, with_positions: bool) -> Result<Option<Packed>> {
+        let dictionary = store.cache().get_or_load(&self.tokens, 0, || Box::pin(self.read_dictionary(store))).await?;
+        let Some(term) = dictionary.numbers.get(term).map(|term| term as usize) else { return Ok(None) };
+        let count = dictionary.counts.get(term).map(|&count| count as usize).filter(|&count| count <= self.documents);
+        let count = count.ok_or_else(|| Error::damaged(&self.tokens, "a term has no sound list"))?;
         let page = dictionary.pages.partition_point(|&first| first <= term) - 1;
         let (first, end) = (dictionary.pages[page], dictionary.pages[page + 1]);
-        let read = |part: usize, column: &'static str| {
-            store.cache().get_or_load(&self.postings, (2 * page + part) as u64, move || async move {
-                let file = FileReader::open(store, &self.postings).await?;
-                Ok(Page(file.read(first as u64..end as u64, &[column]).await?.column(0).clone()))
-            })
+        let row_of = |part: usize, column: &'static str| async move {
+            let (cache, part) = (store.cache(), (2 * page + part) as u64);
+            let page = match cache.get::<Page>(&self.postings, part) {
+                Some(page) => page,
+                None if end - first > 1 && cache.has_room(PAGE_ROOM) => {
+                    let read = || self.read(store, column, first..end).map_ok(Page);
+                    cache.get_or_load(&self.postings, part, read).await?
+                }
+                None => return self.read(store, column, term..term + 1).await,
+            };
+            Ok(page.0.slice(term - first, 1))
         };
         let positions =
-            async { if with_positions { read(1, COMPRESSED_POSITION_COL).await.map(Some) } else { Ok(None) } };
-        let (documents, blocks, positions) =
-            futures::try_join!(self.documents(store), read(0, POSTING_COL), positions)?;
-        let (file, count, varint_tails) = (self.postings.clone(), count as usize, metadata.varint_tails);
-        Ok(Packed { file, documents, count, at: term - first, blocks, positions, varint_tails })
+            async { if with_positions { row_of(1, COMPRESSED_POSITION_COL).await.map(Some) } else { Ok(None) } };
+        let (blocks, positions) = futures::try_join!(row_of(0, POSTING_COL), positions)?;
+        Ok(Some(Packed { count, blocks, positions }))
+    }
+
+    async fn read(&self, store: &Store, column: &str, terms: Range<usize>) -> Result<ArrayRef> {
+        let file = FileReader::open(store, &self.postings).await?;
+        Ok(file.read(terms.start as u64..terms.end as u64, &[column]).await?.column(0).clone())
+    }
+
+    /// Appends a term's rows in document order, and their positions.
+    pub(super) fn unpack(
+        &self,
+        packed: &Packed,
+        varint_tails: bool,
+        (entries, positions): &mut (Vec<Entry>, Vec<u32>),
+    ) -> Result<()> {
+        let mut unpack = || {
+            let blocks = packed.blocks.as_list_opt::<i32>()?.value(0);
+            let blocks = blocks.as_binary_opt::<i64>()?.iter().flatten();
+            let (documents, uses) = decode::postings(blocks, packed.count, varint_tails)?;
+            if documents.last().is_some_and(|&last| last as usize >= self.documents) {
+                return None;
+            }
+            let (mut stretches, mut end) = (&self.stretches[..], positions.len());
+            entries.extend(documents.iter().zip(&uses).map(|(&document, &uses)| {
+                stretches = &stretches[gallop(stretches, 0, |(first, _)| *first <= document) - 1..];
+                let (first, row) = stretches[0];
+                end += uses as usize;
+                Entry { row: RowId(row.0 + u64::from(document - first)), uses, first_position: end - uses as usize }
+            }));
+            if let Some(packed) = &packed.positions {
+                positions.extend(decode::positions(packed.as_binary_opt::<i64>()?.value(0), &uses)?);
+            }
+            Some(())
+        };
+        unpack().ok_or_else(|| Error::damaged(&self.postings, "a posting list is malformed"))
     }
 }
 
 impl Documents {
-    pub(super) async fn read(store: &Store, path: &Path) -> Result<Self> {
+    pub(super) async fn read(store: &Store, folder: &Path, partition: u64) -> Result<Self> {
+        let path = &folder.clone().join(partition_file(partition, DOCS_FILE));
         let (rows, lengths) = futures::try_join!(
             read_numbers::<UInt64Type>(store, path, ROW_ID),
             read_numbers::<UInt32Type>(store, path, NUM_TOKEN_COL)
         )?;
         Ok(Self { rows: rows.into_iter().map(RowId).collect(), lengths })
-    }
-}
-
-impl Dictionary {
-    pub(super) fn number(&self, term: &str) -> Option<u64> {
-        self.numbers.get(term)
-    }
-}
-
-impl Packed {
-    /// Appends the term's rows in document order, and their positions.
-    pub(super) fn unpack(&self, entries: &mut Vec<Entry>, positions: &mut Vec<u32>) -> Result<()> {
-        self.try_unpack(entries, positions).ok_or_else(|| Error::damaged(&self.file, "a posting list is malformed"))
-    }
-
-    fn try_unpack(&self, entries: &mut Vec<Entry>, positions: &mut Vec<u32>) -> Option<()> {
-        let Documents { rows, lengths } = &*self.documents;
-        let blocks = self.blocks.0.as_list_opt::<i32>().filter(|_| self.count <= rows.len())?.value(self.at);
-        let blocks = blocks.as_binary_opt::<i64>()?.iter().flatten();
-        let (documents, uses) = decode::postings(blocks, self.count, self.varint_tails)?;
-        let mut first_position = positions.len();
-        entries.reserve(self.count);
-        for (&document, &uses) in documents.iter().zip(&uses) {
-            let length = *lengths.get(document as usize).filter(|length| **length >= uses)?;
-            entries.push(Entry { row: rows[document as usize], uses, length, first_position });
-            first_position += uses as usize;
-        }
-        if let Some(page) = &self.positions {
-            positions.extend(decode::positions(page.0.as_binary_opt::<i64>()?.value(self.at), &uses)?);
-        }
-        Some(())
     }
 }
 
@@ -183,12 +192,6 @@ async fn read_numbers<T: ArrowPrimitiveType>(store: &Store, path: &Path, column:
     let values =
         values.as_primitive_opt::<T>().ok_or_else(|| Error::damaged(path, format!("{column} has the wrong type")))?;
     Ok(values.values().to_vec())
-}
-
-impl Cached for Documents {
-    fn bytes(&self) -> usize {
-        size_of_val(&self.rows[..]) + size_of_val(&self.lengths[..])
-    }
 }
 
 impl Cached for Dictionary {

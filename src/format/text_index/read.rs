@@ -1,18 +1,19 @@
 //! A stored index as a search sees it: each fragment's row lengths, and each term's rows.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
+use foldhash::quality::FixedState;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::metadata::Metadata;
-use super::partition::{Dictionary, Documents, Entry, Packed, Partition};
+use super::partition::{Documents, Entry, Packed, Partition};
 use crate::budget::Cached;
 use crate::error::Result;
 use crate::format::index::StoredIndex;
-use crate::index::Bits;
-use crate::index::text::{Analyzer, Lengths, TermRows, TermRowsBuilder, Terms, Totals};
+use crate::index::text::{Analyzer, Census, Lengths, TermRows, TermRowsBuilder, Terms};
 use crate::runtime::compute_if_large;
 
 /// How many terms are fetched at a time.
@@ -31,11 +32,17 @@ struct Layout {
     metadata: Metadata,
     partitions: Vec<Partition>,
     /// By fragment. Stock Lance deals one fragment's rows out to several partitions.
-    lengths: BTreeMap<u32, Lengths>,
+    censuses: BTreeMap<u32, Arc<Census>>,
 }
 
 /// Empty if Pennon cannot search the index.
 struct Opened(Option<Arc<Layout>>);
+
+/// The cache knows it by a hash, so a search that finds its terms there needs no dictionary.
+struct Term {
+    text: Box<str>,
+    rows: Arc<TermRows>,
+}
 
 impl StoredText {
     /// Nothing if the index is of another kind, has other terms than `analyzer` gives, or has a layout that Pennon lacks.
@@ -54,63 +61,65 @@ impl StoredText {
         self.layout.metadata.positions
     }
 
-    pub fn totals(&self, fragment: u32, live: &Arc<Bits>) -> Totals {
-        self.layout.lengths.get(&fragment).map(|lengths| lengths.totals(live)).unwrap_or_default()
+    /// Nothing if none of the fragment's rows has a term.
+    pub fn census(&self, fragment: u32) -> Option<&Arc<Census>> {
+        self.layout.censuses.get(&fragment)
     }
 
-    /// The rows of each term that the index has.
-    pub async fn rows(&self, terms: &Terms) -> Result<Vec<Option<Arc<TermRows>>>> {
-        let store = &self.index.store;
-        let dictionaries =
-            try_join_all(self.layout.partitions.iter().map(|partition| partition.dictionary(store))).await?;
-        let (mut rows, mut missing) = (Vec::new(), Vec::new());
-        for (at, (term, placed)) in terms.iter().enumerate() {
-            let placed = placed && self.has_positions();
-            // In the cache, a term goes by its number in the first partition that has it.
-            let mut numbers =
-                dictionaries.iter().zip(0..).map(|(dictionary, partition)| (dictionary.number(term), partition));
-            let key = numbers
-                .find_map(|(number, partition): (_, u64)| Some(partition << 33 | number? << 1 | u64::from(placed)));
-            rows.push(key.and_then(|key| store.cache().get(&self.index.folder, key)));
-            if let (Some(key), None) = (key, &rows[at]) {
-                let dictionaries = &dictionaries;
-                missing.push(Box::pin(async move {
-                    let read = || self.read_term(dictionaries, term, placed);
-                    store.cache().get_or_load(&self.index.folder, key, read).await.map(|rows| (at, rows))
-                }));
-            }
+    /// The rows of each term.
+    pub async fn rows(&self, terms: &Terms) -> Result<Vec<Arc<TermRows>>> {
+        let (cache, folder) = (self.index.store.cache(), &self.index.folder);
+        let keyed = || {
+            terms.iter().map(|(term, placed)| {
+                let placed = placed && self.has_positions();
+                (term, placed, FixedState::default().hash_one(term) << 1 | u64::from(placed))
+            })
+        };
+        let rows_if = |found: Arc<Term>, term: &str| (*found.text == *term).then(|| found.rows.clone());
+        if let Some(all) = keyed().map(|(term, _, key)| rows_if(cache.get(folder, key)?, term)).collect() {
+            return Ok(all);
         }
-        if !missing.is_empty() {
-            let mut loads = stream::iter(missing).buffer_unordered(TERMS_AT_ONCE);
-            while let Some((at, loaded)) = loads.try_next().await? {
-                rows[at] = Some(loaded);
-            }
+        let mut loads = Vec::new();
+        for (term, placed, key) in keyed() {
+            loads.push(Box::pin(async move {
+                let read = || self.read_term(term, placed);
+                match rows_if(cache.get_or_load(folder, key, read).await?, term) {
+                    Some(rows) => Ok(rows),
+                    // Another term has the same hash.
+                    None => Box::pin(read()).await.map(|term| term.rows),
+                }
+            }));
         }
-        Ok(rows)
+        stream::iter(loads).buffered(TERMS_AT_ONCE).try_collect().await
     }
 
-    async fn read_term(&self, dictionaries: &[Arc<Dictionary>], term: &str, placed: bool) -> Result<TermRows> {
-        let mut reads = Vec::new();
-        for (partition, dictionary) in self.layout.partitions.iter().zip(dictionaries) {
-            if let Some(number) = dictionary.number(term) {
-                reads.push(partition.packed(&self.index.store, &self.layout.metadata, (dictionary, number), placed));
-            }
-        }
-        let lists = try_join_all(reads).await?;
-        compute_if_large(lists.iter().map(|list| list.count * size_of::<Entry>()).sum(), move || join(&lists)).await
+    async fn read_term(&self, term: &str, placed: bool) -> Result<Term> {
+        let (store, layout) = (&self.index.store, self.layout.clone());
+        let lists = try_join_all(self.layout.partitions.iter().map(|it| it.packed(store, term, placed))).await?;
+        let bytes = lists.iter().flatten().map(|list| list.count * size_of::<Entry>()).sum();
+        Ok(Term { text: term.into(), rows: Arc::new(compute_if_large(bytes, move || layout.join(&lists)).await?) })
     }
 }
 
-/// Puts one term's lists from all partitions in row order.
-fn join(lists: &[Packed]) -> Result<TermRows> {
-    let (mut entries, mut positions) = (Vec::new(), Vec::new());
-    lists.iter().try_for_each(|list| list.unpack(&mut entries, &mut positions))?;
-    entries.sort_by_key(|entry| entry.row);
-    let mut rows = TermRowsBuilder::default();
-    for Entry { row, uses, length, first_position } in entries {
-        rows.push(row, uses, length, positions.get(first_position..first_position + uses as usize).unwrap_or_default());
+impl Layout {
+    /// Puts one term's lists, one from each partition, in row order.
+    fn join(&self, lists: &[Option<Packed>]) -> Result<TermRows> {
+        let mut unpacked = Default::default();
+        for (partition, list) in self.partitions.iter().zip(lists) {
+            list.iter().try_for_each(|list| partition.unpack(list, self.metadata.varint_tails, &mut unpacked))?;
+        }
+        let (mut entries, positions): (Vec<Entry>, Vec<u32>) = unpacked;
+        entries.sort_by_key(|entry| entry.row);
+        let mut rows = TermRowsBuilder::default();
+        for entries in entries.chunk_by(|a, b| a.row.fragment() == b.row.fragment()) {
+            let Some(census) = self.censuses.get(&entries[0].row.fragment()) else { continue };
+            for &Entry { row, uses, first_position } in entries {
+                let positions = positions.get(first_position..first_position + uses as usize).unwrap_or_default();
+                rows.push(row, uses, census.lengths.get(row.offset()), positions);
+            }
+        }
+        Ok(rows.finish())
     }
-    Ok(rows.finish())
 }
 
 impl Opened {
@@ -118,11 +127,11 @@ impl Opened {
         let Some(metadata) = Metadata::read(index).await?.filter(|metadata| metadata.options.is_some()) else {
             return Ok(Self(None));
         };
-        let partitions: Vec<_> = metadata.partitions.iter().map(|&id| Partition::new(&index.folder, id)).collect();
-        let (mut lengths, mut room) = (BTreeMap::<u32, Vec<u32>>::new(), SPARE_ROWS);
-        for partition in &partitions {
-            let documents = partition.documents(&index.store).await?;
-            let Documents { rows, lengths: of_documents } = &*documents;
+        let (mut partitions, mut lengths, mut room) = (Vec::new(), BTreeMap::<u32, Vec<u32>>::new(), SPARE_ROWS);
+        for &id in &metadata.partitions {
+            let documents = Documents::read(&index.store, &index.folder, id).await?;
+            partitions.push(Partition::new(&index.folder, id, &documents));
+            let Documents { rows, lengths: of_documents } = &documents;
             room += rows.len() * ROWS_PER_DOCUMENT;
             let mut of_documents = of_documents.iter();
             for rows in rows.chunk_by(|a, b| a.fragment() == b.fragment()) {
@@ -142,19 +151,26 @@ impl Opened {
                 }
             }
         }
-        let lengths = lengths.into_iter().map(|(fragment, lengths)| (fragment, Lengths::new(0, lengths))).collect();
-        Ok(Self(Some(Arc::new(Layout { metadata, partitions, lengths }))))
+        lengths.retain(|_, lengths| !lengths.is_empty());
+        let censuses = lengths.into_iter().map(|(id, lengths)| (id, Census::new(Lengths::new(0, &lengths)))).collect();
+        Ok(Self(Some(Arc::new(Layout { metadata, partitions, censuses }))))
     }
 }
 
 impl Cached for Opened {
     fn bytes(&self) -> usize {
-        self.0.iter().flat_map(|layout| layout.lengths.values()).map(Lengths::bytes).sum()
+        let Some(layout) = &self.0 else { return 0 };
+        layout
+            .censuses
+            .values()
+            .map(|census| census.bytes())
+            .chain(layout.partitions.iter().map(Partition::bytes))
+            .sum()
     }
 }
 
-impl Cached for TermRows {
+impl Cached for Term {
     fn bytes(&self) -> usize {
-        TermRows::bytes(self)
+        size_of::<TermRows>() + self.text.len() + self.rows.bytes()
     }
 }

@@ -3,22 +3,23 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, LargeBinaryArray, RecordBatch, UInt32Array, UInt64Array};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 use lance_core::ROW_ID;
+use lance_encoding::constants::COMPRESSION_META_KEY;
 use lance_index::pbold::InvertedIndexDetails;
 use lance_index::scalar::inverted::builder::inverted_list_schema_for_version;
 use lance_index::scalar::inverted::{
-    DOCS_FILE, INVERT_LIST_FILE, METADATA_FILE, NUM_TOKEN_COL, TOKEN_FST_BYTES_COL, TOKEN_NEXT_ID_COL,
-    TOKEN_TOTAL_LENGTH_COL, TOKENS_FILE,
+    COMPRESSED_POSITION_COL, DOCS_FILE, INVERT_LIST_FILE, METADATA_FILE, NUM_TOKEN_COL, TOKEN_FST_BYTES_COL,
+    TOKEN_NEXT_ID_COL, TOKEN_TOTAL_LENGTH_COL, TOKENS_FILE,
 };
 use lance_table::format::IndexFile;
 use object_store::ObjectStoreExt;
 
 use super::encode::{Encoder, Postings};
 use super::metadata::{self, Metadata};
-use super::partition::{Documents, Partition};
+use super::partition::Documents;
 use super::partition_file;
 use crate::error::{Error, Result};
 use crate::format::file::{FileVersion, FileWriter};
@@ -31,6 +32,8 @@ use crate::schema::{IndexKind, TextOptions};
 const BATCH_BYTES: usize = 4 << 20;
 /// Encoded postings, and the buffers that write them, take less than this part of the live index's size.
 const ENCODED_SHARE: usize = 2;
+/// The document number of a row that is not kept.
+const LEFT_OUT: u32 = u32::MAX;
 
 /// Rows that are not `live` are left out, so that stock Lance's statistics leave them out too.
 pub async fn write(target: &IndexTarget, snapshot: &TextSnapshot, live: &Bits) -> Result<WrittenIndex> {
@@ -75,7 +78,7 @@ pub async fn promote(target: &IndexTarget, source: &StoredIndex, fragment: u32) 
     let mut files = Vec::new();
     let mut unchanged = vec![METADATA_FILE.to_owned()];
     for &id in &metadata.partitions {
-        let documents = Documents::read(&source.store, &Partition::new(&source.folder, id).documents).await?;
+        let documents = Documents::read(&source.store, &source.folder, id).await?;
         let rows = documents.rows.iter().map(|row| RowId::new(fragment, row.offset()).0).collect();
         files.push(
             write_file(target, partition_file(id, DOCS_FILE), vec![documents_batch(rows, documents.lengths)?]).await?,
@@ -108,8 +111,9 @@ impl<'a> Writer<'a> {
     fn new(target: &'a IndexTarget) -> Result<Self> {
         let analyzer = Analyzer::of(options(target))?;
         let params = analyzer.params();
-        let postings_schema =
-            inverted_list_schema_for_version(params.has_positions(), params.resolved_format_version());
+        let stock = inverted_list_schema_for_version(params.has_positions(), params.resolved_format_version());
+        let fields = Vec::from_iter(stock.fields().iter().map(|field| uncompressed(field)));
+        let postings_schema = Arc::new(Schema::new_with_metadata(fields, stock.metadata().clone()));
         Ok(Self { target, analyzer, postings_schema, partitions: 0, files: Vec::new() })
     }
 
@@ -136,15 +140,23 @@ impl<'a> Writer<'a> {
     }
 }
 
+/// Positions are packed already, and Lance would run zstd on each term's, though most are a few bytes.
+fn uncompressed(field: &Field) -> Field {
+    match field.name() == COMPRESSED_POSITION_COL {
+        true => field.clone().with_metadata([(COMPRESSION_META_KEY.into(), "none".into())].into()),
+        false => field.clone(),
+    }
+}
+
 type PartitionFiles = [(&'static str, Vec<RecordBatch>); 3];
 
 /// Nothing if none of the rows has a term.
 fn encode(snapshot: &TextSnapshot, kept: &[(u32, RowId)], schema: SchemaRef) -> Result<Option<PartitionFiles>> {
     let all_lengths: Vec<u32> = snapshot.lengths().collect();
-    let mut document_of = vec![None; all_lengths.len()];
+    let mut document_of = vec![LEFT_OUT; all_lengths.len()];
     let (mut rows, mut lengths) = (Vec::new(), Vec::new());
     for &(offset, row) in kept.iter().filter(|(offset, _)| all_lengths[*offset as usize] > 0) {
-        document_of[offset as usize] = Some(rows.len() as u32);
+        document_of[offset as usize] = rows.len() as u32;
         rows.push(row.0);
         lengths.push(all_lengths[offset as usize]);
     }
@@ -155,15 +167,15 @@ fn encode(snapshot: &TextSnapshot, kept: &[(u32, RowId)], schema: SchemaRef) -> 
 
     let (mut encoder, mut postings) = (Encoder::new(schema), Postings::default());
     let (mut terms, mut batches) = (Vec::new(), Vec::new());
-    snapshot.for_each_term(|term, lists| {
+    snapshot.for_each_term(|term, pieces| {
         let Postings { documents, uses, gaps } = &mut postings;
         [&mut *documents, uses, gaps].into_iter().for_each(Vec::clear);
-        for (offset, positions) in lists.iter().flat_map(|list| list.iter()) {
-            if let Some(document) = document_of[offset as usize] {
-                documents.push(document);
+        for piece in pieces {
+            for (offset, positions) in piece.iter().filter(|(offset, _)| document_of[*offset as usize] != LEFT_OUT) {
+                documents.push(document_of[offset as usize]);
                 uses.push(positions.len() as u32);
-                gaps.push(positions[0]);
-                gaps.extend(positions.windows(2).map(|pair| pair[1] - pair[0]));
+                let mut before = 0;
+                positions.iter().for_each(|&position| gaps.push(position - std::mem::replace(&mut before, position)));
             }
         }
         if !documents.is_empty() {
@@ -171,7 +183,7 @@ fn encode(snapshot: &TextSnapshot, kept: &[(u32, RowId)], schema: SchemaRef) -> 
                 batches.push(encoder.take_batch());
             }
             encoder.push(&postings, &lengths, bm25);
-            terms.push((term, terms.len() as u64));
+            terms.push(Box::from(term));
         }
     });
     batches.push(encoder.take_batch());
@@ -179,10 +191,14 @@ fn encode(snapshot: &TextSnapshot, kept: &[(u32, RowId)], schema: SchemaRef) -> 
     Ok(Some([(TOKENS_FILE, vec![tokens]), (INVERT_LIST_FILE, batches), (DOCS_FILE, vec![documents])]))
 }
 
-fn tokens_batch(mut terms: Vec<(&str, u64)>) -> Result<RecordBatch> {
-    terms.sort_unstable();
-    let fst = fst::Map::from_iter(terms.iter().copied()).map_err(Error::internal)?;
-    let text_bytes = terms.iter().map(|(term, _)| term.len() as u64).sum();
+fn tokens_batch(terms: Vec<Box<str>>) -> Result<RecordBatch> {
+    // The first bytes, as a number, settle most comparisons without a look at the text.
+    let start = |term: &str| term.bytes().zip((0..8).rev()).map(|(byte, at)| u64::from(byte) << (8 * at)).sum::<u64>();
+    let mut sorted = Vec::from_iter(terms.iter().zip(0..).map(|(term, number)| (start(term), &**term, number)));
+    sorted.sort_unstable();
+    let fst =
+        fst::Map::from_iter(sorted.into_iter().map(|(_, term, number)| (term, number))).map_err(Error::internal)?;
+    let text_bytes = terms.iter().map(|term| term.len() as u64).sum();
     Ok(RecordBatch::try_from_iter([
         (TOKEN_FST_BYTES_COL, Arc::new(LargeBinaryArray::from_vec(vec![fst.as_fst().as_bytes()])) as ArrayRef),
         (TOKEN_NEXT_ID_COL, Arc::new(UInt32Array::from_value(terms.len() as u32, 1))),

@@ -56,9 +56,12 @@ impl Bm25 {
         (weight * self.share(posting.uses(), posting.length())).into()
     }
 
-    /// No posting under `bound` scores more, but for rounding.
+    /// No posting under any of `bounds` scores more, but for rounding.
     #[inline]
-    pub(super) fn at_most(self, weight: f32, bound: Bound) -> f64 {
-        self.share(bound.most_uses, bound.most_uses * bound.least_length_per_use) as f64 * f64::from(weight)
+    pub(super) fn at_most(self, weight: f32, bounds: impl IntoIterator<Item = Bound>) -> f64 {
+        let loss = |bound: Bound| Self::FLAT * bound.least_per_use + self.per_length * bound.least_length_per_use;
+        let least =
+            bounds.into_iter().map(loss).fold(f32::INFINITY, |least, loss| if loss < least { loss } else { least });
+        (weight / (1.0 + least)).into()
     }
 }

@@ -1,11 +1,8 @@
-//! How many terms each row has, and their total over the rows that are live.
+//! How many terms each row has.
 
-use std::ops::AddAssign;
-use std::sync::Arc;
+use std::ops::{AddAssign, Range};
 
-use parking_lot::Mutex;
-
-use crate::index::Bits;
+use hashbrown::HashMap;
 
 /// As in Lance, a row with no terms is not part of the corpus.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -30,49 +27,32 @@ impl AddAssign for Totals {
 /// The lengths of consecutive rows of a fragment.
 pub struct Lengths {
     first: u32,
-    lengths: Vec<u32>,
-    /// The last mask asked about, and its answer. The next one differs from it in few rows.
-    last: Mutex<(Arc<Bits>, Totals)>,
+    /// The greatest value stands for a length in `long`.
+    short: Vec<u16>,
+    long: HashMap<u32, u32>,
 }
 
 impl Lengths {
-    pub fn new(first: u32, mut lengths: Vec<u32>) -> Self {
-        lengths.shrink_to_fit();
-        Self { first, lengths, last: Mutex::default() }
+    pub fn new(first: u32, lengths: &[u32]) -> Self {
+        let short = lengths.iter().map(|&length| length.try_into().unwrap_or(u16::MAX)).collect();
+        let long = (first..).zip(lengths.iter().copied()).filter(|&(_, length)| length >= u16::MAX.into()).collect();
+        Self { first, short, long }
     }
 
-    pub(super) fn values(&self) -> &[u32] {
-        &self.lengths
+    pub(super) fn rows(&self) -> Range<u32> {
+        self.first..self.first + self.short.len() as u32
     }
 
-    pub fn totals(&self, live: &Arc<Bits>) -> Totals {
-        let (before, mut totals) = self.last.lock().clone();
-        if Arc::ptr_eq(&before, live) {
-            return totals;
+    /// 0 for any other row.
+    #[inline]
+    pub fn get(&self, offset: u32) -> u32 {
+        match self.short.get(offset.wrapping_sub(self.first) as usize) {
+            Some(&u16::MAX) => self.long[&offset],
+            short => short.map_or(0, |&length| length.into()),
         }
-        let word = |bits: &Bits, at: usize| bits.words().get(at).copied().unwrap_or(0);
-        let first = self.first as usize;
-        let sum = |at: usize, mut bits: u64, totals: &mut Totals| {
-            while bits != 0 {
-                let row = (at * 64 + bits.trailing_zeros() as usize).wrapping_sub(first);
-                *totals += Totals::of_row(self.lengths.get(row).copied().unwrap_or(0));
-                bits &= bits - 1;
-            }
-        };
-        let mut gone = Totals::default();
-        for at in first / 64..(first + self.lengths.len()).div_ceil(64) {
-            let (old, new) = (word(&before, at), word(live, at));
-            if old != new {
-                sum(at, new & !old, &mut totals);
-                sum(at, old & !new, &mut gone);
-            }
-        }
-        let totals = Totals { rows: totals.rows - gone.rows, terms: totals.terms - gone.terms };
-        *self.last.lock() = (live.clone(), totals);
-        totals
     }
 
-    pub fn bytes(&self) -> usize {
-        size_of::<Self>() + size_of_val(&self.lengths[..])
+    pub(super) fn bytes(&self) -> usize {
+        size_of_val(&self.short[..]) + self.long.allocation_size()
     }
 }

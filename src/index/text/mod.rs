@@ -6,8 +6,10 @@
 
 mod analyzer;
 mod bm25;
+mod census;
 mod lengths;
 mod live;
+mod phrase;
 mod postings;
 mod run;
 mod search;
@@ -23,9 +25,12 @@ mod vocabulary;
 
 pub use analyzer::{Analyzer, options_in};
 pub use bm25::{Bm25, Statistics};
+pub use census::Census;
 pub use lengths::{Lengths, Totals};
 pub use live::{LiveText, TextSnapshot};
-pub use postings::{List, TermRows, TermRowsBuilder};
+pub use postings::{List, TermRows, TermRowsBuilder, gallop};
+pub use run::Piece;
+pub use search::Search;
 pub use sieve::Sieve;
 pub use terms::{Clause, Stretch, Terms};
 pub use top::{Place, Top};

@@ -1,17 +1,12 @@
 //! Posting lists as searches read them, whatever their source.
 
 use std::ops::Range;
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::{Arc, LazyLock};
 
-use hashbrown::HashMap;
-use parking_lot::Mutex;
-
-use crate::index::{Bits, RowId};
+use crate::index::RowId;
 
 /// How many postings share a bound.
 const BLOCK: usize = 64;
-/// A shorter list is counted in about the time that looking up its count would take.
-const REMEMBER_COUNTS_FROM: usize = 256;
 
 /// A count of one or more as a 16-bit float: exact up to 4,096, and within 0.05% beyond.
 #[derive(Clone, Copy)]
@@ -41,6 +36,11 @@ pub(super) struct Posting {
 
 impl Posting {
     #[inline]
+    fn new(offset: u32, uses: u32, length: u32) -> Self {
+        Self { offset, uses: Count::new(uses), length: Count::new(length) }
+    }
+
+    #[inline]
     pub(super) fn uses(self) -> f32 {
         self.uses.get()
     }
@@ -55,7 +55,8 @@ impl Posting {
 /// The best of a block in the two quantities that BM25 depends on, so it holds for any statistics.
 #[derive(Clone, Copy)]
 pub(super) struct Bound {
-    pub most_uses: f32,
+    /// One over the most uses.
+    pub least_per_use: f32,
     pub least_length_per_use: f32,
 }
 
@@ -68,45 +69,49 @@ pub(super) struct Postings {
     positions: Vec<u32>,
     /// Blocks ignore the borders between lists, which only loosens the bounds at a list's two ends.
     bounds: Vec<Bound>,
-    /// For each long list, by its start: the mask that it was last counted under, and the count.
-    counts: Mutex<HashMap<usize, (Weak<Bits>, usize)>>,
 }
 
 impl Postings {
-    pub(super) fn with_capacity(entries: usize, positions: usize) -> Self {
-        Self {
-            entries: Vec::with_capacity(entries),
-            ends: Vec::with_capacity(entries.min(positions)),
-            positions: Vec::with_capacity(positions),
-            ..Self::default()
-        }
+    /// For each posting, `rows` has its row's place in `lengths`, and `ends` the end of its `positions`.
+    pub(super) fn with_positions(
+        first_row: u32,
+        lengths: &[u32],
+        rows: &[u32],
+        ends: Vec<u32>,
+        positions: Vec<u32>,
+    ) -> Arc<Self> {
+        let mut start = 0;
+        let entries = Vec::from_iter(rows.iter().zip(&ends).map(|(&row, &end)| {
+            Posting::new(first_row + row, end - std::mem::replace(&mut start, end), lengths[row as usize])
+        }));
+        Self { entries, ends, positions, bounds: Vec::new() }.finish()
     }
 
-    pub(super) fn len(&self) -> usize {
+    fn len(&self) -> usize {
         self.entries.len()
     }
 
     #[inline]
-    pub(super) fn push(&mut self, offset: u32, uses: u32, length: u32, positions: &[u32]) {
-        self.entries.push(Posting { offset, uses: Count::new(uses), length: Count::new(length) });
+    fn push(&mut self, posting: Posting, positions: &[u32]) {
+        self.entries.push(posting);
         if !positions.is_empty() {
             self.positions.extend_from_slice(positions);
             self.ends.push(self.positions.len() as u32);
         }
     }
 
-    /// Copies postings that have positions.
-    pub(super) fn extend(&mut self, source: &Self, range: Range<usize>) {
-        let positions = source.start(range.start)..source.start(range.end);
-        let shift = (self.positions.len() as u32).wrapping_sub(positions.start as u32);
-        self.entries.extend_from_slice(&source.entries[range.clone()]);
-        self.ends.extend(source.ends[range].iter().map(|end| end.wrapping_add(shift)));
-        self.positions.extend_from_slice(&source.positions[positions]);
+    /// The offset and positions of some postings.
+    #[inline]
+    pub(super) fn placed(&self, range: Range<usize>) -> impl Iterator<Item = (u32, &[u32])> {
+        let mut start = self.start(range.start);
+        self.entries[range.clone()].iter().zip(&self.ends[range]).map(move |(posting, &end)| {
+            (posting.offset, &self.positions[std::mem::replace(&mut start, end as usize)..end as usize])
+        })
     }
 
-    pub(super) fn finish(mut self) -> Arc<Self> {
+    fn finish(mut self) -> Arc<Self> {
         let bound = |block: &[Posting]| Bound {
-            most_uses: Count(block.iter().map(|posting| posting.uses.0).max().unwrap_or(0)).get(),
+            least_per_use: 1.0 / Count(block.iter().map(|posting| posting.uses.0).max().unwrap_or(0)).get(),
             // Positive floats sort as their bits do, and a minimum of integers vectorises.
             least_length_per_use: f32::from_bits(
                 block.iter().map(|posting| (posting.length() / posting.uses()).to_bits()).min().unwrap_or(0),
@@ -177,25 +182,12 @@ impl List {
         self.range.is_empty()
     }
 
-    /// Each row's offset, and where the row uses the term. The list must have positions.
-    pub fn iter(&self) -> impl Iterator<Item = (u32, &[u32])> {
-        self.entries().iter().enumerate().map(|(at, posting)| (posting.offset, self.positions(at)))
-    }
-
-    /// How many of the rows are in `live`. A mask never changes, so its address stands for its contents.
-    pub fn count(&self, live: &Arc<Bits>) -> usize {
-        let count = || self.entries().iter().map(|posting| bit(live.words(), posting.offset)).sum();
-        if self.len() < REMEMBER_COUNTS_FROM {
-            return count();
+    /// Brings what a search reads first into the processor's cache.
+    #[inline]
+    pub(super) fn fetch_ends(&self) {
+        if let [first, .., last] | [first @ last] = self.entries() {
+            std::hint::black_box((first.offset, last.offset, self.postings.bounds[self.range.start / BLOCK]));
         }
-        if let Some((mask, count)) = self.postings.counts.lock().get(&self.range.start)
-            && mask.as_ptr() == Arc::as_ptr(live)
-        {
-            return *count;
-        }
-        let count = count();
-        self.postings.counts.lock().insert(self.range.start, (Arc::downgrade(live), count));
-        count
     }
 
     #[inline]
@@ -218,6 +210,23 @@ impl List {
             (self.postings.bounds[block], &self.postings.entries[entries])
         })
     }
+}
+
+/// The first entry from `from` on whose offset is `target` or more.
+#[inline]
+pub(super) fn seek(entries: &[Posting], from: usize, target: u32) -> usize {
+    gallop(entries, from, |posting| posting.offset < target)
+}
+
+/// `partition_point` for a point at or after `from`, in time that follows the log of its distance.
+#[inline]
+pub fn gallop<T>(items: &[T], mut from: usize, is_before: impl Fn(&T) -> bool) -> usize {
+    let mut step = 8;
+    while items.get(from + step).is_some_and(&is_before) {
+        from += step;
+        step *= 2;
+    }
+    from + items[from..items.len().min(from + step)].partition_point(is_before)
 }
 
 /// 1 if the bitmap has `offset`, without a branch on the answer.
@@ -258,7 +267,7 @@ impl TermRowsBuilder {
         if self.fragments.last().is_none_or(|(id, _)| *id != row.fragment()) {
             self.fragments.push((row.fragment(), self.postings.len()));
         }
-        self.postings.push(row.offset(), uses, length, positions);
+        self.postings.push(Posting::new(row.offset(), uses, length), positions);
     }
 
     pub fn finish(self) -> TermRows {

@@ -3,60 +3,106 @@
 use std::ops::Range;
 
 use super::bm25::Bm25;
-use super::postings::{List, Posting, bit};
+use super::lengths::Totals;
+use super::postings::{List, Posting, bit, seek};
 use super::top::{Place, Top};
 use crate::index::{Bits, RowId};
 
 /// How many rows are decided at a time. Their sums fit the first-level cache.
 const WINDOW: usize = 4096;
+/// Nothing can be skipped until there is a floor, so a search's windows start this narrow, and double.
+const FIRST_WINDOW: usize = 128;
 
 pub(super) struct Weighted {
     pub list: List,
     pub weight: f32,
 }
 
-/// A search of one fragment.
-pub(super) struct Search<'a> {
-    pub bm25: Bm25,
-    pub allowed: &'a Bits,
-    /// The place of the fragment's first row.
-    pub first: Place,
-    pub top: &'a mut Top,
+/// A search of one corpus, a fragment at a time. What one finds raises the bar for the next.
+pub struct Search {
+    pub(super) bm25: Bm25,
+    pub top: Top,
+    /// How many postings it has scored or looked for.
+    pub postings: usize,
+    window: usize,
+    /// Rows in ascending order, each with the sum of the lists that have been looked at.
+    candidates: Vec<(u32, f64)>,
+    /// For each row of a window. Empty or all zeros between windows.
+    sums: Vec<f64>,
 }
 
 /// A list's entries in the current window, and the most that they can add to a score.
 struct Cursor<'a> {
     term: &'a Weighted,
+    entries: &'a [Posting],
     part: Range<usize>,
     at_most: f64,
 }
 
-impl Cursor<'_> {
-    fn entries(&self) -> &[Posting] {
-        &self.term.list.entries()[self.part.clone()]
+impl<'a> Cursor<'a> {
+    fn new(term: &'a Weighted) -> Self {
+        Self { term, entries: term.list.entries(), part: 0..0, at_most: 0.0 }
+    }
+
+    fn in_window(&self) -> &'a [Posting] {
+        &self.entries[self.part.clone()]
+    }
+
+    /// Moves on to the entries from place `start` that are of rows before `end_row`.
+    #[inline]
+    fn advance(&mut self, start: usize, end_row: u32, bm25: Bm25) {
+        self.part = start..seek(self.entries, start, end_row);
+        let bounds = self.term.list.blocks(self.part.clone()).map(|(bound, _)| bound);
+        self.at_most = if self.part.is_empty() { 0.0 } else { bm25.at_most(self.term.weight, bounds) };
     }
 }
 
-/// A row's offset, and the sum of the lists that have been looked at.
-type Candidate = (u32, f64);
+impl Search {
+    pub fn new(corpus: Totals, k: usize) -> Self {
+        let (bm25, top) = (Bm25::new(corpus), Top::new(k));
+        Self { bm25, top, postings: 0, window: FIRST_WINDOW, candidates: Vec::new(), sums: Vec::new() }
+    }
 
-impl Search<'_> {
-    /// Rows that are in every list.
-    pub(super) fn all(mut self, terms: &[Weighted]) {
-        for_each_common(terms.iter().map(|term| &term.list), self.allowed, |offset, entries| {
-            let scores =
-                terms.iter().zip(entries).map(|(term, &at)| self.bm25.score(term.weight, term.list.entries()[at]));
-            self.offer((offset, scores.sum()));
-        });
+    /// Rows that are in every list and that `accept`, which is asked in ascending order and only of good ones.
+    ///
+    /// Each block of the shortest list is a window, passed over if the bounds of all lists in it fall short.
+    pub(super) fn all(
+        &mut self,
+        first: Place,
+        allowed: &Bits,
+        terms: &[Weighted],
+        mut accept: impl FnMut(u32) -> bool,
+    ) {
+        let mut cursors = Vec::from_iter(terms.iter().map(Cursor::new));
+        cursors.sort_unstable_by_key(|cursor| cursor.entries.len());
+        let Some((lead, others)) = cursors.split_first_mut().filter(|(lead, _)| !lead.entries.is_empty()) else {
+            return;
+        };
+        for (bound, block) in lead.term.list.blocks(0..lead.entries.len()) {
+            for cursor in others.iter_mut() {
+                let start = seek(cursor.entries, cursor.part.end, block[0].offset);
+                cursor.advance(start, block[block.len() - 1].offset.saturating_add(1), self.bm25);
+            }
+            let mut rest: f64 = others.iter().map(|cursor| cursor.at_most).sum();
+            let needed = self.top.floor() - rest;
+            if self.bm25.at_most(lead.term.weight, [bound]) < needed || others.iter().any(|it| it.part.is_empty()) {
+                continue;
+            }
+            self.propose(lead.term.weight, block, allowed, needed);
+            for cursor in others.iter() {
+                rest -= cursor.at_most;
+                self.look_up(cursor, self.top.floor() - rest, true);
+            }
+            self.offer_candidates(first, &mut accept);
+        }
     }
 
     /// Rows that are in any list, by MaxScore (Turtle and Flood, 1995) with bounds taken afresh in each window.
     ///
     /// The weakest lists, whose bounds together fall short of the floor, cannot lift a row in by
     /// themselves. So only the others propose rows, and the weak ones are looked up for those alone.
-    pub(super) fn any(mut self, terms: &[Weighted]) {
-        let mut cursors: Vec<_> = terms.iter().map(|term| Cursor { term, part: 0..0, at_most: 0.0 }).collect();
-        let (mut candidates, mut sums) = (Vec::new(), Vec::new());
+    pub(super) fn any(&mut self, first: Place, allowed: &Bits, terms: &[Weighted]) {
+        let mut cursors = Vec::from_iter(terms.iter().map(Cursor::new));
         while let Some(start) = self.next_window(&mut cursors) {
             let mut weak_sum = 0.0;
             let is_weak = |cursor: &&Cursor| {
@@ -65,133 +111,95 @@ impl Search<'_> {
                 weak
             };
             let (weak, strong) = cursors.split_at(cursors.iter().take_while(is_weak).count());
-            candidates.clear();
             let needed = self.top.floor() - weak_sum;
             match strong {
                 [] => continue,
-                [only] => self.propose_from_one(only, needed, &mut candidates),
-                _ => self.propose_from_many(strong, start, needed, &mut sums, &mut candidates),
+                [only] => self.propose_from_one(only, allowed, needed),
+                _ => self.propose_from_many(strong, start, allowed, needed),
             }
             for cursor in weak.iter().rev().filter(|cursor| !cursor.part.is_empty()) {
                 weak_sum -= cursor.at_most;
-                self.look_up(cursor, self.top.floor() - weak_sum, &mut candidates);
+                self.look_up(cursor, self.top.floor() - weak_sum, false);
             }
-            candidates.iter().for_each(|&candidate| self.offer(candidate));
+            self.offer_candidates(first, |_| true);
         }
     }
 
     /// Moves to the next window that has entries, sorts the cursors weakest first, and returns its first offset.
-    fn next_window(&self, cursors: &mut Vec<Cursor>) -> Option<u32> {
-        cursors.retain(|cursor| cursor.part.end < cursor.term.list.len());
-        let next = cursors.iter().map(|cursor| cursor.term.list.entries()[cursor.part.end].offset).min()?;
-        let start = next - next % 64;
+    fn next_window(&mut self, cursors: &mut Vec<Cursor>) -> Option<u32> {
+        cursors.retain(|cursor| cursor.part.end < cursor.entries.len());
+        let start = cursors.iter().map(|cursor| cursor.entries[cursor.part.end].offset).min()?;
         for cursor in cursors.iter_mut() {
-            let Weighted { list, weight } = cursor.term;
-            cursor.part = cursor.part.end..seek(list.entries(), cursor.part.end, start.saturating_add(WINDOW as u32));
-            let bounds = list.blocks(cursor.part.clone()).map(|(bound, _)| self.bm25.at_most(*weight, bound));
-            cursor.at_most = if cursor.part.is_empty() { 0.0 } else { bounds.fold(0.0, f64::max) };
+            cursor.advance(cursor.part.end, start.saturating_add(self.window as u32), self.bm25);
         }
+        self.window = WINDOW.min(2 * self.window);
         cursors.sort_unstable_by_key(|cursor| cursor.at_most.to_bits());
         Some(start)
     }
 
-    fn propose_from_one(&self, cursor: &Cursor, needed: f64, candidates: &mut Vec<Candidate>) {
-        let Weighted { list, weight } = cursor.term;
-        for (bound, block) in list.blocks(cursor.part.clone()) {
-            if self.bm25.at_most(*weight, bound) >= needed {
-                let scored_from = candidates.len();
-                let mut kept = scored_from;
-                candidates.extend(block.iter().map(|&posting| (posting.offset, self.bm25.score(*weight, posting))));
-                for at in scored_from..candidates.len() {
-                    let (offset, score) = candidates[at];
-                    candidates[kept] = (offset, score);
-                    kept += usize::from(score >= needed) & bit(self.allowed.words(), offset);
-                }
-                candidates.truncate(kept);
+    fn propose_from_one(&mut self, cursor: &Cursor, allowed: &Bits, needed: f64) {
+        for (bound, block) in cursor.term.list.blocks(cursor.part.clone()) {
+            if self.bm25.at_most(cursor.term.weight, [bound]) >= needed {
+                self.propose(cursor.term.weight, block, allowed, needed);
             }
         }
     }
 
-    /// `sums` is empty or all zeros, before and after.
-    fn propose_from_many(
-        &self,
-        cursors: &[Cursor],
-        start: u32,
-        needed: f64,
-        sums: &mut Vec<f64>,
-        candidates: &mut Vec<Candidate>,
-    ) {
-        let slot = |posting: &Posting| (posting.offset - start) as usize;
-        let width = cursors.iter().filter_map(|cursor| cursor.entries().last()).map(slot).max().unwrap_or(0) + 1;
-        sums.resize(sums.len().max(width), 0.0);
-        let mut seen = [0u64; WINDOW / 64];
+    /// Adds the allowed rows that score what is `needed` to the candidates.
+    #[inline]
+    fn propose(&mut self, weight: f32, block: &[Posting], allowed: &Bits, needed: f64) {
+        self.postings += block.len();
+        let (bm25, scored_from) = (self.bm25, self.candidates.len());
+        self.candidates.extend(block.iter().map(|&posting| (posting.offset, bm25.score(weight, posting))));
+        let (mut kept, allowed) = (scored_from, allowed.words());
+        for at in scored_from..self.candidates.len() {
+            let (offset, score) = self.candidates[at];
+            self.candidates[kept] = (offset, score);
+            kept += usize::from(score >= needed) & bit(allowed, offset);
+        }
+        self.candidates.truncate(kept);
+    }
+
+    fn propose_from_many(&mut self, cursors: &[Cursor], start: u32, allowed: &Bits, needed: f64) {
+        let slot = |posting: &Posting| (posting.offset - start) as usize % WINDOW;
+        self.sums.resize(WINDOW, 0.0);
+        let (bm25, sums) = (self.bm25, &mut self.sums[..WINDOW]);
         for cursor in cursors {
-            for posting in cursor.entries() {
-                sums[slot(posting)] += self.bm25.score(cursor.term.weight, *posting);
-                seen[slot(posting) / 64] |= 1 << (slot(posting) % 64);
+            self.postings += cursor.part.len();
+            cursor
+                .in_window()
+                .iter()
+                .for_each(|posting| sums[slot(posting)] += bm25.score(cursor.term.weight, *posting));
+        }
+        // A row's first posting takes its sum.
+        for posting in cursors.iter().flat_map(Cursor::in_window) {
+            let sum = std::mem::take(&mut sums[slot(posting)]);
+            if sum >= needed && allowed.contains(posting.offset) {
+                self.candidates.push((posting.offset, sum));
             }
         }
-        for (word, mut bits) in seen.into_iter().enumerate().take(width.div_ceil(64)) {
-            while bits != 0 {
-                let slot = word * 64 + bits.trailing_zeros() as usize;
-                bits &= bits - 1;
-                let (offset, sum) = (start + slot as u32, std::mem::take(&mut sums[slot]));
-                if sum >= needed && self.allowed.contains(offset) {
-                    candidates.push((offset, sum));
-                }
-            }
-        }
+        self.candidates.sort_by_key(|(offset, _)| *offset);
+        self.candidates.dedup_by_key(|(offset, _)| *offset);
     }
 
     /// Adds a list's scores to the candidates, and keeps those that then have what is `needed`.
-    fn look_up(&self, cursor: &Cursor, needed: f64, candidates: &mut Vec<Candidate>) {
-        let (entries, mut at) = (cursor.entries(), 0);
-        candidates.retain_mut(|(offset, sum)| {
+    fn look_up(&mut self, cursor: &Cursor, needed: f64, is_required: bool) {
+        self.postings += self.candidates.len();
+        let (entries, mut at) = (cursor.in_window(), 0);
+        self.candidates.retain_mut(|(offset, sum)| {
             at = seek(entries, at, *offset);
-            if let Some(&posting) = entries.get(at).filter(|posting| posting.offset == *offset) {
-                *sum += self.bm25.score(cursor.term.weight, posting);
-            }
-            *sum >= needed
+            let found = entries.get(at).filter(|posting| posting.offset == *offset);
+            *sum += found.map_or(0.0, |&posting| self.bm25.score(cursor.term.weight, posting));
+            *sum >= needed && (found.is_some() || !is_required)
         });
     }
 
-    #[inline]
-    fn offer(&mut self, (offset, score): Candidate) {
-        if score >= self.top.floor() {
-            self.top.offer(Place { row: RowId(self.first.row.0 | u64::from(offset)), ..self.first }, score as f32);
+    /// `first` is the place of the fragment's first row.
+    fn offer_candidates(&mut self, first: Place, mut accept: impl FnMut(u32) -> bool) {
+        for (offset, score) in self.candidates.drain(..) {
+            if score >= self.top.floor() && accept(offset) {
+                self.top.offer(Place { row: RowId(first.row.0 | u64::from(offset)), ..first }, score as f32);
+            }
         }
     }
-}
-
-/// Visits each allowed row that all the lists have, with its place in each. The shortest list leads.
-pub(super) fn for_each_common<'a>(
-    lists: impl IntoIterator<Item = &'a List>,
-    allowed: &Bits,
-    mut visit: impl FnMut(u32, &[usize]),
-) {
-    let mut order: Vec<_> = lists.into_iter().map(List::entries).enumerate().collect();
-    order.sort_unstable_by_key(|(_, entries)| entries.len());
-    let Some(((lead, leading), others)) = order.split_first() else { return };
-    let mut places = vec![0; order.len()];
-    for (at, &Posting { offset, .. }) in leading.iter().enumerate() {
-        let has_row = |&(list, entries): &(usize, &[Posting])| {
-            places[list] = seek(entries, places[list], offset);
-            entries.get(places[list]).is_some_and(|posting| posting.offset == offset)
-        };
-        if others.iter().all(has_row) && allowed.contains(offset) {
-            places[*lead] = at;
-            visit(offset, &places);
-        }
-    }
-}
-
-/// The first entry from `from` on whose offset is `target` or more, in time that follows the log of its distance.
-#[inline]
-fn seek(entries: &[Posting], mut from: usize, target: u32) -> usize {
-    let mut step = 8;
-    while entries.get(from + step).is_some_and(|posting| posting.offset < target) {
-        from += step;
-        step *= 2;
-    }
-    from + entries[from..entries.len().min(from + step)].partition_point(|posting| posting.offset < target)
 }

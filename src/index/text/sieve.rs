@@ -8,11 +8,8 @@ use super::analyzer::Analyzer;
 use super::lengths::Totals;
 use super::postings::{TermRows, TermRowsBuilder};
 use super::terms::Terms;
-use super::tokenizer::{Tokenizer, for_each_text};
+use super::tokenizer::{Token, Tokenizer, for_each_text};
 use crate::index::RowId;
-
-/// The number of every term that the query lacks.
-const OTHER: u32 = u32::MAX;
 
 pub struct Sieve {
     tokenizer: Tokenizer,
@@ -29,22 +26,23 @@ impl Sieve {
 
     /// Rows come in ascending order.
     pub fn add(&mut self, rows: &[RowId], values: &ArrayRef) {
-        let (mut tokens, mut positions) = (Vec::new(), Vec::new());
-        let mut rows = rows.iter();
-        for_each_text(values, &mut |text| {
-            let (Some(&row), Some(text)) = (rows.next(), text) else { return };
-            tokens.clear();
-            self.tokenizer.tokenize(text, &mut |term| self.terms.number(term).unwrap_or(OTHER), &mut tokens);
+        for_each_text(values, &mut |text| _ = self.tokenizer.add(text));
+        // The terms that the query lacks share a number.
+        let other = self.found.len() as u32;
+        let tokenized = self.tokenizer.take(|term| self.terms.number(term).unwrap_or(other));
+        let (mut wanted, mut positions) = (Vec::<Token>::new(), Vec::new());
+        for (&row, tokens) in rows.iter().zip(tokenized.rows()) {
             let length = tokens.len() as u32;
             self.totals += Totals::of_row(length);
-            tokens.retain(|token| token.term != OTHER);
-            tokens.sort_unstable();
-            for uses in tokens.chunk_by(|a, b| a.term == b.term) {
+            wanted.clear();
+            wanted.extend(tokens.iter().filter(|token| token.term != other));
+            wanted.sort_unstable();
+            for uses in wanted.chunk_by(|a, b| a.term == b.term) {
                 positions.clear();
                 positions.extend(uses.iter().map(|token| token.position));
                 self.found[uses[0].term as usize].push(row, uses.len() as u32, length, &positions);
             }
-        });
+        }
     }
 
     /// The totals of all rows added, and the rows that use each term.

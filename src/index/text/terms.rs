@@ -1,16 +1,16 @@
 //! A query as one column's analyzer reads it, and which rows match it.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 
 use lance_tokenizer::TokenStream;
 
 use super::analyzer::Analyzer;
-use super::bm25::{Bm25, Statistics};
+use super::bm25::Statistics;
+use super::phrase::{Phrase, has_order};
 use super::postings::List;
-use super::search::{Search, Weighted, for_each_common};
+use super::search::{Search, Weighted};
 use super::tokenizer::Token;
-use super::top::{Place, Top};
+use super::top::Place;
 use super::vocabulary::Vocabulary;
 use crate::error::{Error, Result};
 use crate::index::{Bits, RowId};
@@ -99,8 +99,7 @@ impl Terms {
     pub fn phrase_candidates(&self, lists: &[List], allowed: &Bits) -> Bits {
         let mut rows = Bits::default();
         for phrase in &self.phrases {
-            let terms: BTreeSet<_> = phrase.iter().map(|token| token.term as usize).collect();
-            for_each_common(terms.into_iter().map(|term| &lists[term]), allowed, |offset, _| rows.insert(offset));
+            Phrase::new(phrase, lists).for_each_candidate(allowed, 0..u32::MAX, |_, offset| rows.insert(offset));
         }
         rows
     }
@@ -114,46 +113,29 @@ impl Terms {
         rows.step_by(width).map(move |start| start..start.saturating_add(width as u32))
     }
 
-    /// Offers the matches among some of a stretch's rows to `top`.
-    pub fn search(&self, stretch: &Stretch, rows: Range<u32>, statistics: &Statistics, top: &mut Top) {
-        let bm25 = Bm25::new(statistics.totals);
+    /// Offers the matches among some of a stretch's rows to `search`.
+    pub fn search(&self, stretch: &Stretch, rows: Range<u32>, statistics: &Statistics, search: &mut Search) {
+        let bm25 = search.bm25;
         let weight = |term: usize| bm25.weight(statistics.rows_with[term]);
         let mut scoring = Vec::with_capacity(self.count);
         for (term, &times) in self.loose.iter().enumerate().filter(|(_, times)| **times > 0) {
             scoring.push(Weighted { list: stretch.lists[term].within(&rows), weight: weight(term) * times as f32 });
         }
         // A phrase scores as its terms do, in the rows that have it.
-        for phrase in &self.phrases {
-            let lists: Vec<_> = phrase.iter().map(|token| stretch.placed[token.term as usize].within(&rows)).collect();
-            for (token, list) in phrase.iter().zip(with_phrase(phrase, &lists, stretch.allowed)) {
-                scoring.push(Weighted { list, weight: weight(token.term as usize) });
-            }
+        let needs_all = self.all || scoring.len() + self.phrases.len() == 1;
+        let mut phrases = Vec::from_iter(self.phrases.iter().map(|tokens| Phrase::new(tokens, stretch.placed)));
+        for (tokens, phrase) in self.phrases.iter().zip(&mut phrases) {
+            let lists = match needs_all {
+                true => tokens.iter().map(|token| stretch.lists[token.term as usize].within(&rows)).collect(),
+                false => phrase.narrowed(stretch.allowed, rows.clone()),
+            };
+            let weighted = |(token, list): (&Token, _)| Weighted { list, weight: weight(token.term as usize) };
+            scoring.extend(tokens.iter().zip(lists).map(weighted));
         }
         let first = Place { source: stretch.source, row: RowId::new(stretch.fragment, 0) };
-        let search = Search { bm25, allowed: stretch.allowed, first, top };
-        if scoring.len() > 1 && self.all { search.all(&scoring) } else { search.any(&scoring) }
-    }
-}
-
-/// N-grams all have one position, so a phrase of them asks only that a row have them all.
-fn has_order(phrase: &[Token]) -> bool {
-    phrase[0].position != phrase[phrase.len() - 1].position
-}
-
-/// Narrows each token's list to the rows where the tokens stand as far apart as in the query.
-fn with_phrase(phrase: &[Token], lists: &[List], allowed: &Bits) -> Vec<List> {
-    let mut matches = Vec::new();
-    for_each_common(lists, allowed, |_, entries| {
-        let follows = |start: &u32| {
-            (1..phrase.len()).all(|at| {
-                let position = start.wrapping_add(phrase[at].position - phrase[0].position);
-                lists[at].positions(entries[at]).binary_search(&position).is_ok()
-            })
-        };
-        if !has_order(phrase) || lists[0].positions(entries[0]).iter().any(follows) {
-            matches.extend_from_slice(entries);
+        match needs_all {
+            true => search.all(first, stretch.allowed, &scoring, |row| phrases.iter_mut().all(|it| it.is_in(row))),
+            false => search.any(first, stretch.allowed, &scoring),
         }
-    });
-    let narrow = |(at, list): (usize, &List)| list.select(matches.iter().skip(at).step_by(lists.len()).copied());
-    lists.iter().enumerate().map(narrow).collect()
+    }
 }

@@ -9,7 +9,7 @@ use super::tokenizer::Tokenizer;
 use super::vocabulary::Vocabulary;
 use super::*;
 use crate::error::Error;
-use crate::index::Bits;
+use crate::index::{Bits, RowId};
 use crate::schema::TextOptions;
 
 fn options(json: &str) -> TextOptions {
@@ -20,8 +20,8 @@ type Contents = Vec<(String, Vec<(u32, Vec<u32>)>)>;
 
 fn contents(snapshot: &TextSnapshot) -> Contents {
     let mut contents = Vec::new();
-    snapshot.for_each_term(|term, lists| {
-        let rows = lists.iter().flat_map(List::iter).map(|(row, positions)| (row, positions.to_vec()));
+    snapshot.for_each_term(|term, pieces| {
+        let rows = pieces.iter().flat_map(Piece::iter).map(|(row, positions)| (row, positions.to_vec()));
         contents.push((term.to_owned(), rows.collect()));
     });
     contents
@@ -46,14 +46,15 @@ fn remembered_words_give_the_tokens_that_lance_gives() {
         r#"{"base_tokenizer": "whitespace", "max_token_length": 0}"#,
         r#"{"language": "german", "lower_case": false, "ascii_folding": false, "max_token_length": 5}"#,
         r#"{"stem": false, "custom_stop_words": ["e", "s"]}"#,
+        r#"{"base_tokenizer": "ngram", "max_ngram_length": 4}"#,
     ] {
         let analyzer = Analyzer::of(&options(json)).unwrap();
         let (mut tokenizer, mut terms) = (Tokenizer::new(&analyzer), Vocabulary::default());
         for round in 0..600 {
             let alphabet = &alphabets[round % 3];
             let text: String = (0..round / 3).map(|_| alphabet[random.random_range(0..alphabet.len())]).collect();
-            let mut ours = Vec::new();
-            tokenizer.tokenize(&text, &mut |term| terms.find_or_add(term), &mut ours);
+            tokenizer.add(Some(&text));
+            let ours = tokenizer.take(|term| terms.find_or_add(term)).tokens;
             let ours: Vec<_> = ours.iter().map(|token| (Some(token.term), token.position as usize)).collect();
             let lances: Vec<_> = tokens(&analyzer, &text).iter().map(|(term, at)| (terms.find(term), *at)).collect();
             assert_eq!(ours, lances, "{json} on {text:?}");
@@ -114,15 +115,59 @@ fn a_snapshot_holds_its_rows_however_they_arrived_and_whatever_follows() {
 }
 
 #[test]
-fn totals_follow_masks_in_any_order() {
+fn words_that_differ_only_in_length_or_far_from_their_start_have_numbers_of_their_own() {
+    let words = (0..300).flat_map(|length| ["\0".repeat(length), "x".repeat(length) + "y", "x".repeat(length) + "z"]);
+    let (words, mut vocabulary) = (Vec::from_iter(words), Vocabulary::default());
+    for (word, number) in words.iter().zip(0..) {
+        assert_eq!((vocabulary.find(word), vocabulary.find_or_add(word)), (None, number));
+    }
+    for (word, number) in words.iter().zip(0..) {
+        let (text, mut found) = (format!("{word}{word}{:20}", 'b'), Vec::new());
+        vocabulary.number_all(&text, &[0..word.len(), word.len()..2 * word.len()], |number| found.push(number));
+        assert_eq!(found, [number; 2]);
+    }
+    assert!(vocabulary.iter().eq(&words));
+}
+
+#[test]
+fn full_runs_and_huge_rows_keep_every_token() {
+    let (row, huge) = ("red fox ".repeat(500), "red ".repeat(70_000));
+    let rows = Vec::from_iter((0..800).map(|at| if at == 700 { &huge } else { &row }));
+    let values: ArrayRef = Arc::new(StringArray::from_iter_values(&rows));
+    let mut index = LiveText::new(&TextOptions::default(), &DataType::Utf8).unwrap();
+    for (first, count) in [(0, 1), (1, 100), (101, 690), (791, 9)] {
+        index.append(&values.slice(first, count));
+    }
+    let lengths = Vec::from_iter(rows.iter().map(|row| row.len() as u32 / 4));
+    assert_eq!(Vec::from_iter(index.snapshot().lengths()), lengths);
+    let red = (0..).zip(lengths).map(|(at, length)| (at, (0..length).step_by(if at == 700 { 1 } else { 2 }).collect()));
+    assert!(contents(&index.snapshot())[0] == ("red".into(), red.collect()));
+}
+
+#[test]
+fn statistics_follow_masks_that_change_little_or_much() {
     let mut random = random(3);
-    let values: Vec<u32> = (0..300).map(|_| random.random_range(0..5)).collect();
-    let lengths = Lengths::new(70, values.clone());
-    for _ in 0..50 {
-        let live: Bits = (0..random.random_range(0..450)).filter(|_| random.random_ratio(2, 3)).collect();
-        let kept = (70..).zip(&values).filter(|(row, length)| live.contains(*row) && **length > 0);
-        let expected = Totals { rows: kept.clone().count() as u64, terms: kept.map(|(_, &n)| u64::from(n)).sum() };
-        assert_eq!(lengths.totals(&Arc::new(live)), expected);
+    let lengths: Vec<u32> = (0..3000).map(|_| random.random_range(0..5)).collect();
+    let census = Census::new(Lengths::new(70, &lengths));
+    let rows = || (70..).zip(lengths.iter().copied());
+    // The rows of each length share a term.
+    let lists = [1, 2, 3].map(|term| {
+        let mut list = TermRowsBuilder::default();
+        rows().filter(|row| row.1 == term).for_each(|(row, _)| list.push(RowId::new(0, row), 1, term, &[]));
+        (term, list.finish().list(0))
+    });
+    let mut live = Arc::new(Bits::full(3200));
+    for _ in 0..400 {
+        let kept = || rows().filter(|&(row, length)| live.contains(row) && length > 0);
+        let totals = Totals { rows: kept().count() as u64, terms: kept().map(|row| u64::from(row.1)).sum() };
+        assert_eq!(census.totals(&live), totals);
+        for (term, list) in lists.iter().filter(|_| random.random()) {
+            assert_eq!(census.count(&live, &term.to_string(), list), kept().filter(|row| row.1 == *term).count());
+        }
+        for _ in 0..if random.random_ratio(1, 20) { 300 } else { random.random_range(0..4) } {
+            let (live, row) = (Arc::make_mut(&mut live), random.random_range(0..3200));
+            if live.contains(row) { live.remove(row) } else { live.insert(row) }
+        }
     }
 }
 
@@ -133,5 +178,5 @@ fn memory_follows_what_was_appended() {
     index.append(&row);
     assert!(index.bytes() < 2048, "{}", index.bytes());
     (0..5000).for_each(|_| index.append(&row));
-    assert!((10_000 * 16..10_000 * 24).contains(&index.bytes()), "{}", index.bytes());
+    assert!((10_000 * 24..10_000 * 40).contains(&index.bytes()), "{}", index.bytes());
 }

@@ -1,17 +1,19 @@
 //! Turns a column's values into numbered terms, running Lance's filters once for each distinct word.
 
+use std::ops::Range;
+
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::DataType;
 use lance_index::scalar::inverted::tokenizer::document_tokenizer::LanceTokenizer;
 use lance_tokenizer::TokenStream;
 
 use super::analyzer::Analyzer;
-use super::vocabulary::Vocabulary;
+use super::vocabulary::{Vocabulary, WORDS_AT_ONCE};
 
-/// The memo starts again at this size. Common words are back in it at once.
-const MEMO_BYTES: usize = 16 << 20;
-/// A longer word is unlikely to come again.
-const MEMO_WORD_BYTES: usize = 64;
+/// The known words are forgotten at this size. Common ones are back at once.
+const KNOWN_BYTES: usize = 32 << 20;
+/// The term of a word that a filter drops.
+const DROPPED: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Token {
@@ -20,11 +22,26 @@ pub(super) struct Token {
     pub position: u32,
 }
 
-/// The tokenizers whose words are found here. Their filters look at one word at a time.
-#[derive(Clone, Copy)]
+/// The tokens of consecutive rows, end to end.
+#[derive(Default)]
+pub(super) struct Tokenized {
+    pub tokens: Vec<Token>,
+    /// How many each row has.
+    pub lengths: Vec<u32>,
+}
+
+impl Tokenized {
+    pub(super) fn rows(&self) -> impl Iterator<Item = &[Token]> {
+        let mut rest = &self.tokens[..];
+        self.lengths.iter().map_while(move |&length| rest.split_off(..length as usize))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
 enum Split {
     Alphanumeric,
     Whitespace,
+    /// Lance's chain finds the words, and filters them as it goes.
     Other,
 }
 
@@ -32,8 +49,10 @@ pub(super) struct Tokenizer {
     split: Split,
     chain: Box<dyn LanceTokenizer>,
     words: Vocabulary,
-    /// What each of `words` becomes, unless a filter drops it.
-    terms: Vec<Option<u32>>,
+    /// What each of `words` becomes, but for those that are new in `added`.
+    terms: Vec<u32>,
+    /// The rows since the last `take`, with the numbers of words in place of terms.
+    added: Tokenized,
 }
 
 impl Tokenizer {
@@ -43,78 +62,129 @@ impl Tokenizer {
             "whitespace" => Split::Whitespace,
             _ => Split::Other,
         };
-        Self { split, chain: analyzer.chain(), words: Vocabulary::default(), terms: Vec::new() }
+        let (words, terms, added) = Default::default();
+        Self { split, chain: analyzer.chain(), words, terms, added }
     }
 
-    /// Appends the tokens of `text`. `number` must always give one term the same number.
-    pub(super) fn tokenize(&mut self, text: &str, number: &mut dyn FnMut(&str) -> u32, tokens: &mut Vec<Token>) {
-        let (split, mut position) = (self.split, 0);
-        let add = |word: &str| {
-            tokens.extend(self.term(word, number).map(|term| Token { term, position }));
-            position += 1;
-        };
-        match split {
-            Split::Alphanumeric if text.is_ascii() => for_each_ascii_word(text, add),
-            Split::Alphanumeric => text.split(|c: char| !c.is_alphanumeric()).filter(|w| !w.is_empty()).for_each(add),
-            Split::Whitespace => text.split_ascii_whitespace().for_each(add),
-            Split::Other => {
-                let mut stream = self.chain.token_stream_for_doc(text);
-                while let Some(token) = stream.next() {
-                    tokens.push(Token { term: number(&token.text), position: token.position as u32 });
-                }
+    /// Adds a row, and says how many words now wait to be taken.
+    pub(super) fn add(&mut self, text: Option<&str>) -> usize {
+        let first = self.added.tokens.len();
+        match (text, self.split) {
+            (None, _) => {}
+            (Some(text), Split::Alphanumeric) if text.is_ascii() => {
+                self.add_words(text, stretches(text, u8::is_ascii_alphanumeric));
+            }
+            (Some(text), Split::Alphanumeric) => self.add_words(text, alphanumeric_words(text)),
+            (Some(text), Split::Whitespace) => self.add_words(text, stretches(text, |it| !it.is_ascii_whitespace())),
+            (Some(text), Split::Other) => self.chain.token_stream_for_doc(text).process(&mut |token| {
+                let term = self.words.find_or_add(&token.text);
+                self.added.tokens.push(Token { term, position: token.position as u32 });
+            }),
+        }
+        self.added.lengths.push((self.added.tokens.len() - first) as u32);
+        self.added.tokens.len()
+    }
+
+    fn add_words(&mut self, text: &str, mut words: impl Iterator<Item = Range<usize>>) {
+        let (mut some, mut position) = ([const { 0..0 }; WORDS_AT_ONCE], 0);
+        loop {
+            let mut count = 0;
+            for word in words.by_ref().take(WORDS_AT_ONCE) {
+                some[count] = word;
+                count += 1;
+            }
+            self.words.number_all(text, &some[..count], |term| {
+                self.added.tokens.push(Token { term, position });
+                position += 1;
+            });
+            if count < WORDS_AT_ONCE {
+                return;
             }
         }
     }
 
-    #[inline]
-    fn term(&mut self, word: &str, number: &mut dyn FnMut(&str) -> u32) -> Option<u32> {
-        match self.words.find(word) {
-            Some(known) => self.terms[known as usize],
-            None => self.learn(word, number),
+    /// The rows added since the last call. `number` must always give one term the same number.
+    pub(super) fn take(&mut self, number: impl FnMut(&str) -> u32) -> Tokenized {
+        self.learn_new_words(number);
+        let Tokenized { mut tokens, mut lengths } = std::mem::take(&mut self.added);
+        let (mut read, mut kept) = (0, 0);
+        for length in &mut lengths {
+            let (row, kept_before) = (read..read + *length as usize, kept);
+            read = row.end;
+            for at in row {
+                let term = self.terms[tokens[at].term as usize];
+                tokens[kept] = Token { term, ..tokens[at] };
+                kept += usize::from(term != DROPPED);
+            }
+            *length = (kept - kept_before) as u32;
         }
+        tokens.truncate(kept);
+        if self.bytes() > KNOWN_BYTES {
+            (self.words, self.terms) = Default::default();
+        }
+        Tokenized { tokens, lengths }
     }
 
-    #[cold]
-    fn learn(&mut self, word: &str, number: &mut dyn FnMut(&str) -> u32) -> Option<u32> {
-        let term = self.chain.token_stream_for_doc(word).next().map(|token| number(&token.text));
-        if word.len() <= MEMO_WORD_BYTES {
-            if self.bytes() > MEMO_BYTES {
-                (self.words, self.terms) = Default::default();
-            }
-            self.words.add(word);
-            self.terms.push(term);
+    /// Starting Lance's chain costs more than filtering a word, so all go through it as one text.
+    fn learn_new_words(&mut self, mut number: impl FnMut(&str) -> u32) {
+        let known = self.terms.len();
+        let new = (known as u32..self.words.len()).map(|word| self.words.get(word));
+        if self.split == Split::Other {
+            self.terms.extend(new.map(number));
+        } else if new.len() > 0 {
+            self.terms.resize(known + new.len(), DROPPED);
+            let text = Vec::from_iter(new).join(" ");
+            let mut learn = |token: &lance_tokenizer::Token| self.terms[known + token.position] = number(&token.text);
+            self.chain.token_stream_for_doc(&text).process(&mut learn);
         }
-        term
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.words.bytes() + self.terms.capacity() * size_of::<Option<u32>>()
+        self.words.bytes() + self.terms.capacity() * size_of::<u32>()
     }
 }
 
-/// Finds the edges of words in a bitmap of 64 bytes at a time, so that no branch depends on a word's length.
-#[inline]
-fn for_each_ascii_word(text: &str, mut visit: impl FnMut(&str)) {
-    let mut start = None;
-    for (chunk, base) in text.as_bytes().chunks(64).zip((0..).step_by(64)) {
-        let mut flags = [0u8; 64];
-        flags.iter_mut().zip(chunk).for_each(|(flag, byte)| *flag = u8::from(byte.is_ascii_alphanumeric()));
-        // The product moves the low bit of each of eight bytes into the top byte.
-        let gather = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
-        let inside = flags.as_chunks().0.iter().rev().fold(0, |bits, eight| bits << 8 | gather(eight));
-        let mut edges = inside ^ (inside << 1 | u64::from(start.is_some()));
-        while edges != 0 {
-            let edge = base + edges.trailing_zeros() as usize;
-            edges &= edges - 1;
-            match start.take() {
-                Some(start) => visit(&text[start..edge]),
-                None => start = Some(edge),
-            }
+/// Only the stretches that hold characters beyond ASCII are decoded.
+fn alphanumeric_words(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let words = stretches(text, |byte| byte.is_ascii_alphanumeric() | !byte.is_ascii()).flat_map(|stretch| {
+        let Range { mut start, end } = stretch;
+        let doubtful = Some(&text[stretch]).filter(|stretch| !stretch.is_ascii()).unwrap_or_default();
+        let separators = doubtful.match_indices(|c: char| !c.is_alphanumeric());
+        let separators = separators.map(move |(at, separator)| (start + at, separator.len())).chain([(end, 0)]);
+        separators.map(move |(at, length)| std::mem::replace(&mut start, at + length)..at)
+    });
+    words.filter(|word| !word.is_empty())
+}
+
+/// The longest stretches of bytes that are `inside`. Their edges are found in a bitmap of 64 bytes at a time, so that
+/// no branch depends on a word's length.
+#[inline(always)]
+fn stretches(text: &str, inside: impl Fn(&u8) -> bool) -> impl Iterator<Item = Range<usize>> {
+    let (mut end, mut edges, mut is_inside) = (0, 0u64, 0);
+    let mut next_edge = move || {
+        while edges == 0 {
+            let bits = bitmap(text.as_bytes().get(end..)?, &inside);
+            (edges, is_inside, end) = (bits ^ (bits << 1 | is_inside), bits >> 63, end + 64);
         }
-    }
-    if let Some(start) = start {
-        visit(&text[start..]);
-    }
+        let edge = end - 64 + edges.trailing_zeros() as usize;
+        edges &= edges - 1;
+        Some(edge)
+    };
+    std::iter::from_fn(move || Some(next_edge()?..next_edge()?))
+}
+
+/// A bit for each of the first 64 bytes. Spaces, which are never inside, make up for any that are missing.
+#[inline(never)]
+fn bitmap(bytes: &[u8], inside: impl Fn(&u8) -> bool) -> u64 {
+    let mut flags = bytes.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [b' '; 64];
+        padded[..bytes.len()].copy_from_slice(bytes);
+        padded
+    });
+    flags.iter_mut().for_each(|byte| *byte = inside(byte).into());
+    // The product moves the low bit of each of eight bytes into the top byte.
+    let gather = |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+    flags.as_chunks().0.iter().rev().fold(0, |bits, eight| bits << 8 | gather(eight))
 }
 
 /// Whether Lance indexes a column of this type as text.

@@ -20,12 +20,11 @@ pub struct Top {
     /// The worst is on top. Scores are never negative, so they sort as their bits do.
     kept: BinaryHeap<(Reverse<u32>, Place)>,
     floor: f64,
-    offered: usize,
 }
 
 impl Top {
     pub fn new(k: usize) -> Self {
-        Self { k, kept: BinaryHeap::new(), floor: f64::NEG_INFINITY, offered: 0 }
+        Self { k, kept: BinaryHeap::new(), floor: f64::NEG_INFINITY }
     }
 
     /// A row that scores less than this cannot get in.
@@ -34,12 +33,7 @@ impl Top {
         self.floor
     }
 
-    pub fn offered(&self) -> usize {
-        self.offered
-    }
-
     pub fn offer(&mut self, place: Place, score: f32) {
-        self.offered += 1;
         let entry = (Reverse(score.to_bits()), place);
         if self.kept.len() < self.k {
             self.kept.push(entry);

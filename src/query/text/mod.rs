@@ -14,10 +14,10 @@ use serde::{Deserialize, Serialize};
 pub use self::parse::QUOTES;
 use super::{Hit, Trace};
 use crate::error::{Error, Result};
-use crate::index::text::{Analyzer, List, Place, Statistics, Stretch, Terms, Top, Totals};
+use crate::index::text::{Analyzer, List, Place, Search, Statistics, Stretch, Terms, Top, Totals};
 use crate::index::{Bits, RowSet};
 use crate::schema::{IndexKind, IndexSpec, TableSchema, TextOptions};
-use crate::segment::text::{ColumnTerms, TextPart, sift};
+use crate::segment::text::{ColumnTerms, TextLists, TextPart, sift};
 use crate::segment::{Masked, View};
 
 /// A search lets others run, and can be cancelled, after about this many postings.
@@ -119,16 +119,16 @@ impl ColumnSearch<'_> {
     /// Each segment's parts, and their statistics together.
     async fn gather(&self) -> Result<(Vec<Vec<TextPart>>, Statistics)> {
         let parts = try_join_all(self.view.segments.iter().map(|masked| self.parts_of(masked))).await?;
-        let mut statistics =
-            Statistics { totals: Totals::default(), rows_with: vec![0; self.query.terms.iter().count()] };
+        let terms = &self.query.terms;
+        let mut statistics = Statistics { totals: Totals::default(), rows_with: vec![0; terms.iter().count()] };
         for (masked, parts) in self.view.segments.iter().zip(&parts) {
             for part in parts {
                 let (start, mut counted) = (Instant::now(), 0);
                 statistics.totals += part.totals;
-                for (fragment, lists) in &part.stretches {
+                for TextLists { fragment, lists, census } in &part.stretches {
                     let Some(live) = masked.live.fragment(*fragment) else { continue };
-                    for (rows, list) in statistics.rows_with.iter_mut().zip(lists) {
-                        let count = list.count(live);
+                    for ((rows, list), (term, _)) in statistics.rows_with.iter_mut().zip(lists).zip(terms.iter()) {
+                        let count = census.as_ref().map_or(list.len(), |census| census.count(live, term, list));
                         *rows += count as u64;
                         counted += count;
                     }
@@ -144,12 +144,12 @@ impl ColumnSearch<'_> {
         let start = Instant::now();
         let parts = masked.text_parts(&self.query).await?;
         let index = if parts.iter().any(|part| part.indexed) { &self.spec.name } else { "" };
-        let postings = parts.iter().flat_map(|part| &part.stretches).map(|(_, lists)| postings(lists)).sum();
+        let postings = parts.iter().flat_map(|part| &part.stretches).map(|stretch| postings(&stretch.lists)).sum();
         self.trace.record(masked.segment.name(), "text postings", index, (masked.live.count(), postings), start);
         Ok(parts)
     }
 
-    /// The `k` best rows of all parts. What one part finds raises the bar for the next.
+    /// The `k` best rows of all parts.
     async fn pick(
         &self,
         parts: &[Vec<TextPart>],
@@ -157,11 +157,11 @@ impl ColumnSearch<'_> {
         allowed: &[RowSet],
         k: usize,
     ) -> Result<Top> {
-        let (view, mut top) = (self.view, Top::new(k));
+        let (view, mut search) = (self.view, Search::new(statistics.totals, k));
         for (source, ((masked, parts), allowed)) in view.segments.iter().zip(parts).zip(allowed).enumerate() {
             for part in parts {
-                let (start, before) = (Instant::now(), top.offered());
-                for (fragment, lists) in &part.stretches {
+                let (start, before) = (Instant::now(), search.postings);
+                for TextLists { fragment, lists, .. } in &part.stretches {
                     let Some(allowed) = allowed.fragment(*fragment).filter(|rows| rows.count() > 0) else { continue };
                     let reread = match !part.has_positions && self.query.terms.needs_positions() {
                         true => Some(Box::pin(self.positions_from_text(masked, *fragment, lists, allowed)).await?),
@@ -170,14 +170,14 @@ impl ColumnSearch<'_> {
                     let placed = reread.as_ref().unwrap_or(lists);
                     let stretch = Stretch { source, fragment: *fragment, allowed, lists, placed };
                     for rows in self.query.terms.steps(&stretch) {
-                        self.query.terms.search(&stretch, rows, statistics, &mut top);
+                        self.query.terms.search(&stretch, rows, statistics, &mut search);
                         self.take_turns(lists).await;
                     }
                 }
-                self.record(masked, "text search", part, (allowed.count(), top.offered() - before), start);
+                self.record(masked, "text search", part, (allowed.count(), search.postings - before), start);
             }
         }
-        Ok(top)
+        Ok(search.top)
     }
 
     /// Where an index has no positions, the rows that have all of a phrase's words are read to see their order.
@@ -189,7 +189,7 @@ impl ColumnSearch<'_> {
         allowed: &Bits,
     ) -> Result<Vec<List>> {
         let rows = RowSet::from_fragments([(fragment, Arc::new(self.query.terms.phrase_candidates(lists, allowed)))]);
-        Ok(sift(&masked.segment, rows, &self.query).await?.stretches.swap_remove(0).1)
+        Ok(sift(&masked.segment, rows, &self.query).await?.stretches.swap_remove(0).lists)
     }
 
     async fn take_turns(&self, searched: &[List]) {

@@ -1,5 +1,6 @@
 mod layers;
 mod oracles;
+mod skipping;
 
 use std::collections::HashMap;
 

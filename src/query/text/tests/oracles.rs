@@ -27,7 +27,7 @@ use crate::segment::IndexPart;
 use crate::store::Store;
 
 /// A stock table of three fragments, and its rows.
-async fn stock_table(values: Vec<Row>) -> (TempDir, Store, Dataset, Rows) {
+pub(super) async fn stock_table(values: Vec<Row>) -> (TempDir, Store, Dataset, Rows) {
     let folder = TempDir::new().unwrap();
     let per_fragment = values.len() / 3;
     let titles: ArrayRef = Arc::new(StringArray::from_iter(values.iter().map(|row| row[0].as_deref())));
@@ -38,6 +38,12 @@ async fn stock_table(values: Vec<Row>) -> (TempDir, Store, Dataset, Rows) {
     let store = Store::new(Arc::new(LocalFileSystem::new_with_prefix(&folder).unwrap()), Budget::new(1 << 20));
     let address = |at: usize| RowId::new((at / per_fragment) as u32, (at % per_fragment) as u32);
     (folder, store, dataset, Rows::new((0..).map(address).zip(values)))
+}
+
+pub(super) async fn stock_index(dataset: &mut Dataset, store: &Store, params: &InvertedIndexParams) -> StoredIndex {
+    dataset.create_index(&COLUMNS[..1], IndexType::Inverted, None, params, false).await.unwrap();
+    let metadata = dataset.load_indices().await.unwrap()[0].clone();
+    StoredIndex { store: store.clone(), folder: format!("_indices/{}", metadata.uuid).into(), metadata }
 }
 
 async fn stock_scores(dataset: &Dataset, query: FtsQuery, limit: Option<i64>) -> HashMap<RowId, f32> {
@@ -118,10 +124,7 @@ async fn we_score_stock_indexes_as_stock_lance_does() {
     ] {
         let (_folder, store, mut dataset, mut rows) = stock_table(random_rows(&mut random, 900)).await;
         let params: InvertedIndexParams = serde_json::from_str(json).unwrap();
-        dataset.create_index(&COLUMNS[..1], IndexType::Inverted, None, &params, false).await.unwrap();
-        let metadata = dataset.load_indices().await.unwrap()[0].clone();
-        let index =
-            StoredIndex { store: store.clone(), folder: format!("_indices/{}", metadata.uuid).into(), metadata };
+        let index = stock_index(&mut dataset, &store, &params).await;
         let kind = kind_of(&index).await.unwrap();
         assert_eq!(kind.is_some(), searchable, "{json}");
         if let Some(IndexKind::Text(options)) = kind {
