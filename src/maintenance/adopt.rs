@@ -9,7 +9,7 @@ use arrow::util::display::array_value_to_string;
 use futures::TryStreamExt;
 use object_store::path::Path;
 
-use super::head::{Head, MAX_LOSSES};
+use super::head::{Head, MAX_LOSSES, base_segment};
 use super::merge::{Source, merge};
 use super::{Keep, Progress, columns, keys, repeats};
 use crate::error::{Error, Result};
@@ -183,7 +183,7 @@ pub(super) async fn check_keys(dataset: &Arc<Dataset>, schema: &TableSchema) -> 
 
 /// A new key is not known to be free of nulls yet.
 async fn rows_as_declared(dataset: &Arc<Dataset>) -> Result<Arc<StoredSegment>> {
-    StoredSegment::open("base".into(), dataset.clone(), Arc::new(dataset.table_schema()?)).await.map(Arc::new)
+    base_segment(dataset.clone(), Arc::new(dataset.table_schema()?)).await
 }
 
 async fn describe_nulls(

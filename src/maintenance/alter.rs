@@ -17,7 +17,7 @@ use tokio::sync::MutexGuard;
 use super::cleanup::Cleaner;
 use super::head::Head;
 use super::staging::Staging;
-use super::{Maintainer, Progress, column_files};
+use super::{Maintainer, Progress, data_files};
 use crate::error::{Error, Result};
 use crate::format::dataset::{Column, Edit, Settings, key_names, layout};
 use crate::index::{LiveIndex, RowId};
@@ -80,7 +80,7 @@ impl Maintainer {
         computed.retain(|(column, _)| draft.schema.columns().contains(column));
         let new =
             Vec::from_iter(draft.schema.columns().iter().copied().filter(|id| !began.schema.columns().contains(id)));
-        column_files::check_storable(dataset, &draft.schema.only(&new))?;
+        data_files::check_storable(dataset, &draft.schema.only(&new))?;
         dataset.preview(&Edit { schema: Some(draft.schema.lance().as_ref().clone()), ..Edit::default() })?;
         let _lane = if computed.is_empty() { None } else { Some(self.long_lane.lock().await) };
         let (written, staging) = Default::default();
@@ -135,15 +135,15 @@ impl Altering<'_> {
         let mut read = Vec::from_iter(self.computed.iter().flat_map(|(_, expression)| expression.columns()).copied());
         read.sort_unstable();
         read.dedup();
-        let _memory = column_files::reserve(dataset);
+        let _memory = data_files::reserve(dataset);
         for fragment in dataset.fragments() {
             if self.file_for(fragment).is_some() {
                 continue;
             }
             let name = layout::new_data_file(None);
             self.staging.data_file(dataset, &name);
-            let mut writer = column_files::create(dataset, &schema, name).await?;
-            let mut chunks = head.segment.scan_once(column_files::all_rows(fragment), read.clone());
+            let mut writer = data_files::create(dataset, &schema, name).await?;
+            let mut chunks = head.segment.scan_once(data_files::all_rows(fragment), read.clone());
             while let Some(chunk) = chunks.try_next().await? {
                 for start in (0..chunk.rows.len()).step_by(EVALUATED_ROWS) {
                     let rows = chunk.rows[start..chunk.rows.len().min(start + EVALUATED_ROWS)].to_vec();
@@ -154,7 +154,7 @@ impl Altering<'_> {
             let file = writer.finish().await?.files.remove(0);
             progress.add(|report| {
                 report.rows_rewritten += fragment.num_rows().unwrap_or(0) as u64;
-                report.bytes_written += column_files::bytes(&file);
+                report.bytes_written += data_files::bytes(&file);
             });
             self.written.insert(fragment.id, (fragment.files.clone(), file));
         }
@@ -195,7 +195,7 @@ impl Altering<'_> {
             if !self.computed.is_empty() {
                 new.files.push(self.file_for(old).ok_or_else(|| raced(head))?.clone());
             }
-            column_files::drop_unused(&mut new, &ids);
+            data_files::drop_unused(&mut new, &ids);
             updated.extend((new.files != old.files).then_some(new));
         }
         let stays = |name: &String| self.draft.stored_indexes.iter().any(|(kept, _)| kept == name);

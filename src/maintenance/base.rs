@@ -13,11 +13,11 @@ use super::head::{Head, MAX_LOSSES, check_columns, contended, latest};
 use super::merge::{Source, merge_among};
 use super::{Holds, Partners, Progress, Urge, partners};
 use crate::error::{Error, Result};
-use crate::format::dataset::Edit;
+use crate::format::dataset::{Edit, Settings};
 use crate::shard::ShardSet;
 
-/// Background work commits no sooner than this after the last commit that it knows of, whichever node made that.
-/// So a table takes about three commits a second at most, however many shards and nodes it has. Merges go first.
+/// Unasked rewrites of a table with several shards, and unasked merges of one on several nodes, commit no sooner than
+/// this after the last commit that their node knows of. So more shards or nodes bring no more commits. Merges go first.
 const MERGE_GAP: Duration = Duration::from_millis(400);
 pub(super) const REWRITE_GAP: Duration = Duration::from_millis(500);
 /// A node that asks for a merge this soon after the last one shares the next with the others that do.
@@ -47,10 +47,10 @@ pub(super) struct Turn<'a> {
 }
 
 impl Base {
-    pub fn new(shards: Arc<ShardSet>, holds: Arc<Holds>) -> Self {
+    pub fn new(shards: Arc<ShardSet>, holds: Arc<Holds>, partners: Option<Arc<dyn Partners>>) -> Self {
         let (head, refusal, is_outdated, is_retired) = Default::default();
         let (changed, next_merge) = (Instant::now().into(), Instant::now().into());
-        Self { shards, partners: None, changed, next_merge, head, refusal, holds, is_outdated, is_retired }
+        Self { shards, partners, changed, next_merge, head, refusal, holds, is_outdated, is_retired }
     }
 
     pub fn check_writable(&self) -> Result<()> {
@@ -94,6 +94,21 @@ impl Base {
         Ok(self.turn().await?.head().clone())
     }
 
+    /// Returns a head that has the change, which may be asked for more than once.
+    pub async fn change_settings(&self, change: impl Fn(&Head, Settings) -> Result<Settings>) -> Result<Head> {
+        let mut turn = self.turn().await?;
+        for _ in 0..MAX_LOSSES {
+            let head = turn.head().clone();
+            let settings = change(&head, head.settings().clone())?;
+            if settings == *head.settings()
+                || turn.commit(&head, &Edit { settings: Some(settings), ..Edit::default() }).await?
+            {
+                return Ok(turn.head().clone());
+            }
+        }
+        Err(contended(turn.head().dataset()))
+    }
+
     /// Waits until the newest version is `gap` old. One shard's work is too little to need that.
     pub async fn keep_distance(&self, gap: Duration) -> Result<()> {
         while self.shards.count() > 1 {
@@ -110,31 +125,35 @@ impl Base {
     pub async fn merge(&self, urge: Urge, progress: &Progress) -> Result<()> {
         match &self.partners {
             None => self.commit_generations(Vec::new(), progress).await?,
-            Some(partners) if !self.shards.leads() => progress.include(partners.merge_at_leader(urge).await?),
+            Some(partners) if self.shards.leads() => self.merge_for_all(partners.as_ref(), urge, progress).await?,
             Some(partners) => {
-                let mut pace = None;
-                if urge == Urge::Due {
-                    sleep_until(**pace.insert(self.next_merge.lock().await)).await;
-                }
-                let theirs = partners.unmerged(urge).await?;
-                let has_theirs = !theirs.is_empty();
-                if let Some(next_merge) = &mut pace {
-                    if !has_theirs && self.shards.shards().iter().all(|shard| shard.generations().is_empty()) {
-                        return Ok(());
-                    }
-                    self.keep_distance(MERGE_GAP).await?;
-                    **next_merge = Instant::now() + BETWEEN_MERGES;
-                }
-                self.commit_generations(theirs, progress).await?;
-                if has_theirs {
-                    partners.announce_merge().await;
-                }
+                progress.include(partners.merge_at_leader(urge).await?);
+                self.latest().await?;
             }
         }
-        if self.partners.is_some() {
-            self.latest().await?;
-        }
         self.retire_merged().await
+    }
+
+    /// The leader's part. Nodes whose merges fall due at about the same time share one.
+    async fn merge_for_all(&self, partners: &dyn Partners, urge: Urge, progress: &Progress) -> Result<()> {
+        let mut pace = None;
+        if urge == Urge::Due {
+            sleep_until(**pace.insert(self.next_merge.lock().await)).await;
+        }
+        let theirs = partners.unmerged(urge).await?;
+        let has_theirs = !theirs.is_empty();
+        if let Some(next_merge) = &mut pace {
+            if !has_theirs && self.shards.shards().iter().all(|shard| shard.generations().is_empty()) {
+                return Ok(());
+            }
+            self.keep_distance(MERGE_GAP).await?;
+            **next_merge = Instant::now() + BETWEEN_MERGES;
+        }
+        self.commit_generations(theirs, progress).await?;
+        if has_theirs {
+            partners.announce_merge().await;
+        }
+        Ok(())
     }
 
     async fn commit_generations(&self, mut theirs: partners::Unmerged, progress: &Progress) -> Result<()> {
@@ -168,12 +187,6 @@ impl Turn<'_> {
         let won = self.head.commit(began, edit).await?;
         self.publish().await?;
         Ok(won)
-    }
-
-    /// As `Head::commit_anywhere`.
-    pub async fn commit_anywhere(&mut self, edit: impl Fn(&Head) -> Edit) -> Result<()> {
-        self.head.commit_anywhere(edit).await?;
-        self.publish().await
     }
 
     /// As `Head::reserve_fragments`.

@@ -5,6 +5,8 @@
 
 use std::sync::Arc;
 
+use lance_table::format::Fragment;
+
 use super::{adopt, blobs, columns, indexes, keys, repeats};
 use crate::error::{Error, Result};
 use crate::format::dataset::{Dataset, Edit, Settings, State, key_names};
@@ -57,7 +59,7 @@ impl Head {
     pub async fn open(dataset: Arc<Dataset>) -> Result<Self> {
         let schema = Arc::new(dataset.table_schema()?);
         let native = indexes::native(&dataset, &schema).await?;
-        let segment = Arc::new(StoredSegment::open("base".into(), dataset, schema.clone()).await?);
+        let segment = base_segment(dataset, schema.clone()).await?;
         Ok(Self { segment, schema, native })
     }
 
@@ -67,6 +69,12 @@ impl Head {
 
     pub fn settings(&self) -> &Settings {
         self.dataset().settings().expect("only an adopted table has a head")
+    }
+
+    /// The rows as they would be with a new fragment, which can then be indexed before its commit.
+    pub async fn preview(&self, fragment: &Fragment) -> Result<Arc<StoredSegment>> {
+        let preview = self.dataset().preview(&Edit { added: vec![fragment.clone()], ..Edit::default() })?;
+        base_segment(Arc::new(preview), self.schema.clone()).await
     }
 
     /// Moves on to the store's newest version.
@@ -119,6 +127,10 @@ impl Head {
         }
         edit
     }
+}
+
+pub(super) async fn base_segment(dataset: Arc<Dataset>, schema: Arc<TableSchema>) -> Result<Arc<StoredSegment>> {
+    StoredSegment::open("base".into(), dataset, schema).await.map(Arc::new)
 }
 
 pub(super) async fn latest(dataset: &Dataset) -> Result<Arc<Dataset>> {

@@ -8,13 +8,11 @@ use arrow::array::RecordBatch;
 use futures::TryStreamExt;
 use lance_table::format::Fragment;
 
-use super::compaction::COPY_BYTES;
 use super::head::{Head, MAX_LOSSES, contended};
 use super::staging::Staging;
-use super::{Maintainer, keys};
+use super::{Maintainer, data_files, keys};
 use crate::error::{Error, Result};
 use crate::format::dataset::{Edit, layout};
-use crate::format::file::FragmentWriter;
 use crate::index::RowSet;
 use crate::query::Trace;
 use crate::query::filter::Filter;
@@ -67,14 +65,7 @@ async fn write(head: &Head, gone: &RowSet, successors: &Successors, staging: &St
     let (dataset, name) = (head.dataset(), layout::new_data_file(None));
     let start = async {
         staging.data_file(dataset, &name);
-        FragmentWriter::named(
-            dataset.store(),
-            dataset.root(),
-            name.clone(),
-            head.schema.lance(),
-            dataset.file_version(),
-        )
-        .await
+        data_files::create(dataset, &head.schema, name.clone()).await
     };
     let writer = match successors {
         Successors::Given(rows) if rows.num_rows() > 0 => {
@@ -82,8 +73,7 @@ async fn write(head: &Head, gone: &RowSet, successors: &Successors, staging: &St
             writer.write(rows).await.map(|()| writer)?
         }
         Successors::Rewritten(rewrite) if !gone.is_empty() => {
-            let budget = dataset.store().budget();
-            let (mut writer, _memory) = (start.await?, budget.reserve(COPY_BYTES.min(budget.job_bytes())));
+            let (mut writer, _memory) = (start.await?, data_files::reserve(dataset));
             let mut chunks = head.segment.scan_once(gone.clone(), head.schema.columns().to_vec());
             while let Some(chunk) = chunks.try_next().await? {
                 let (rewrite, rows) =

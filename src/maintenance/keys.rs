@@ -11,6 +11,7 @@ use lance_table::format::Fragment;
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 
+use super::data_files::all_rows;
 use super::head::Head;
 use crate::error::{Error, Result};
 use crate::format::dataset::{Dataset, Edit, physical_rows, write_deletions};
@@ -58,7 +59,7 @@ pub(super) async fn write_key_index(
     fragment: &Fragment,
     folder: &Path,
 ) -> Result<u64> {
-    let rows = RowSet::from_fragments([(fragment.id as u32, Arc::new(Bits::full(physical_rows(fragment))))]);
+    let rows = all_rows(fragment);
     let types: Vec<_> = schema.key().iter().map(|&column| schema.field(column).data_type().clone()).collect();
     let chunks = segment.scan_once(rows, schema.key().to_vec()).map(|chunk| without_null_keys(chunk?));
     key_index::write(segment.dataset().store(), folder, &types, chunks.boxed()).await

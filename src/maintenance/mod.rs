@@ -10,9 +10,9 @@ mod backfill;
 mod base;
 mod blobs;
 mod cleanup;
-mod column_files;
 mod columns;
 mod compaction;
+mod data_files;
 mod disk_use;
 mod drop;
 mod head;
@@ -33,7 +33,6 @@ mod restore;
 mod scheduler;
 mod settled;
 mod staging;
-mod streams;
 mod survey;
 mod verify;
 

@@ -14,13 +14,13 @@ use object_store::ObjectStoreExt;
 use super::head::Head;
 use super::merge::Source;
 use super::staging::Staging;
-use super::{indexes, keys};
+use super::{data_files, indexes, keys};
 use crate::error::{Error, Result};
 use crate::format::dataset::layout::{self, NewIndex};
-use crate::format::dataset::{Edit, physical_rows, write_deletions};
-use crate::format::file::{FragmentWriter, data_path};
+use crate::format::dataset::{physical_rows, write_deletions};
+use crate::format::file::data_path;
 use crate::format::index::{StoredIndex, kind_of};
-use crate::index::{Bits, RowId, RowSet};
+use crate::index::{Bits, RowId};
 use crate::schema::{IndexSpec, TOMBSTONE};
 use crate::segment::{Segment, StoredSegment};
 
@@ -48,7 +48,7 @@ pub(super) async fn promote(
         Some(file) => file,
         None => rewrite(head, source, stored, &live, name).await?,
     };
-    let mut bytes = file.file_size_bytes.get().map_or(0, u64::from);
+    let mut bytes = data_files::bytes(&file);
     let mut fragment = Fragment { files: vec![file], physical_rows: stored.physical_rows, ..Fragment::new(id.into()) };
     bytes += write_deletions(base.store(), base.root(), base.version(), &mut fragment, live).await?;
 
@@ -92,10 +92,8 @@ async fn rewrite(head: &Head, source: &Source, stored: &Fragment, live: &Bits, n
     let rows = StoredSegment::open(source.segment.name().into(), source.segment.dataset().clone(), head.schema.clone());
     let rows = Arc::new(rows.await?);
     let stand_in = rows.take(&Vec::from_iter(live.iter().next().map(|offset| RowId::new(0, offset))), columns).await?;
-    let mut writer =
-        FragmentWriter::named(base.store(), base.root(), name, head.schema.lance(), base.file_version()).await?;
-    let all = RowSet::from_fragments([(0, Arc::new(Bits::full(physical_rows(stored))))]);
-    let mut chunks = rows.scan_once(all, columns.to_vec());
+    let mut writer = data_files::create(base, &head.schema, name).await?;
+    let mut chunks = rows.scan_once(data_files::all_rows(stored), columns.to_vec());
     while let Some(chunk) = chunks.try_next().await? {
         let pick = |(at, row): (usize, &RowId)| if rows.rows().contains(*row) { (0, at) } else { (1, 0) };
         let picks: Vec<_> = chunk.rows.iter().enumerate().map(pick).collect();
@@ -120,8 +118,7 @@ async fn index(
         let written = index.target.promote(stored, id).await?;
         return Ok(index.entry(written, [id]));
     }
-    let preview = base.preview(&Edit { added: vec![fragment.clone()], ..Edit::default() })?;
-    let segment = Arc::new(StoredSegment::open("base".into(), Arc::new(preview), head.schema.clone()).await?);
+    let segment = head.preview(fragment).await?;
     indexes::build(&segment, &head.schema, spec, &segment.rows().in_fragments(|other| other == id), staging).await
 }
 

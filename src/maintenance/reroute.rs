@@ -73,7 +73,7 @@ pub(super) async fn collect_retired(base: &Base, progress: &Progress) -> Result<
     if base.shards.base().dataset().retired().is_empty() {
         return Ok(());
     }
-    let dataset = change_settings(base, pass_old_changes).await?;
+    let dataset = base.change_settings(|_, settings| Ok(past_old_changes(settings))).await?.dataset().clone();
     let mut emptied = Vec::new();
     for retired in dataset.retired() {
         let keeps_notes = retired.notes_expire.saturating_add(NOTES_GRACE) > runtime::unix_seconds();
@@ -81,30 +81,20 @@ pub(super) async fn collect_retired(base: &Base, progress: &Progress) -> Result<
         progress.add(|report| report.bytes_removed += bytes);
         emptied.extend((retired.feed.is_none() && !keeps_notes && !is_read).then_some(retired.id));
     }
-    change_settings(base, |settings| settings.retired.retain(|retired| !emptied.contains(&retired.id))).await.map(drop)
+    let forget = |_: &Head, mut settings: Settings| {
+        settings.retired.retain(|retired| !emptied.contains(&retired.id));
+        Ok(settings)
+    };
+    base.change_settings(forget).await.map(drop)
 }
 
 /// The feed has no gap, so it gives up the oldest shardings first.
-fn pass_old_changes(settings: &mut Settings) {
+fn past_old_changes(mut settings: Settings) -> Settings {
     let (feed, now) = (settings.streams.feed.as_ref(), runtime::now());
     let is_kept = |retired: &&Retired| {
         feed.is_some_and(|feed| retired.feed == Some(feed.id) && retired.age(now) < feed.retention)
     };
     let past = settings.retired.len() - settings.retired.iter().rev().take_while(is_kept).count();
     settings.retired[..past].iter_mut().for_each(|retired| retired.feed = None);
-}
-
-/// Returns a version that has the change.
-async fn change_settings(base: &Base, change: impl Fn(&mut Settings)) -> Result<Arc<Dataset>> {
-    let mut turn = base.turn().await?;
-    for _ in 0..MAX_LOSSES {
-        let head = turn.head().clone();
-        let mut settings = head.settings().clone();
-        change(&mut settings);
-        if settings == *head.settings() {
-            return Ok(head.dataset().clone());
-        }
-        turn.commit(&head, &Edit { settings: Some(settings), ..Edit::default() }).await?;
-    }
-    Err(contended(turn.head().dataset()))
+    settings
 }

@@ -70,7 +70,6 @@ pub struct Settings {
     /// The names of the key's columns, since another program can overwrite the schema that declares them.
     pub key: Vec<String>,
     /// The columns that the shards were last opened with, and so those of their rows.
-    #[serde(default)]
     pub columns: Vec<Column>,
     pub shards: u32,
     /// The key column whose bucket picks a row's shard.
@@ -97,7 +96,6 @@ pub struct Settings {
     pub unique_below: u32,
     /// The version at which cleanup last removed uncommitted files. A job that began before it must start again.
     pub swept_at: u64,
-    #[serde(default)]
     pub streams: Streams,
 }
 

@@ -20,8 +20,8 @@ use lance_table::format::{DataFile, Fragment};
 
 use self::pass::Pass;
 use self::waiting::Waiting;
-use super::head::{Head, MAX_LOSSES, contended};
-use super::{Maintainer, column_files, keys};
+use super::head::{Head, MAX_LOSSES, base_segment, contended};
+use super::{Maintainer, data_files, keys};
 use crate::error::{Error, Result};
 use crate::format::dataset::Edit;
 use crate::index::Bits;
@@ -79,8 +79,7 @@ impl Maintainer {
             if head.schema.key().is_empty() || head.schema.key().contains(&column) {
                 return Err(Error::Invalid(format!("a backfill needs a key that column '{name}' is not part of")));
             }
-            let began =
-                Arc::new(StoredSegment::open("base".into(), head.dataset().clone(), head.schema.clone()).await?);
+            let began = base_segment(head.dataset().clone(), head.schema.clone()).await?;
             self.base.holds.keep_in_place(&began);
             drop(lane);
             let schema = head.schema.only(&[head.schema.key(), &[column]].concat());
@@ -163,7 +162,7 @@ impl Maintainer {
         let (old, taken, mut filled) = (pass.fragment.clone(), pass.taken, pass.filled);
         if filled > 0 {
             let (began, file) = (self.base.latest().await?, pass.finish().await?);
-            filling.report.bytes_written += column_files::bytes(&file);
+            filling.report.bytes_written += data_files::bytes(&file);
             filled *= u64::from(self.commit_file(&began, filling, &old, file).await?);
         }
         filling.report.filled += filled;
@@ -182,7 +181,7 @@ impl Maintainer {
         for _ in 0..MAX_LOSSES {
             let now = filling.fragment_in(turn.head(), old.id as u32)?;
             let Some(mut new) = now.filter(|now| holders(now) == holders(old)).cloned() else { return Ok(false) };
-            column_files::replace(&mut new, file.clone(), &turn.head().schema.lance().field_ids());
+            data_files::replace(&mut new, file.clone(), &turn.head().schema.lance().field_ids());
             if turn.commit(began, &Edit { updated: vec![new], filled: filled.clone(), ..Edit::default() }).await? {
                 return Ok(true);
             }

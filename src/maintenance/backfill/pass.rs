@@ -13,7 +13,7 @@ use crate::format::dataset::{layout, physical_rows};
 use crate::format::file::FragmentWriter;
 use crate::index::RowSet;
 use crate::maintenance::head::Head;
-use crate::maintenance::{Holds, Lease, column_files};
+use crate::maintenance::{Holds, Lease, data_files};
 use crate::schema::FieldId;
 use crate::segment::{RowChunk, Segment};
 
@@ -43,15 +43,15 @@ impl Pass {
         let name = layout::new_data_file(None);
         Ok(Self {
             _lease: holds.leases.on_new(format!("{}/{name}", layout::DATA)),
-            _memory: column_files::reserve(head.dataset()),
+            _memory: data_files::reserve(head.dataset()),
             fragment: fragment.clone(),
             position: 0,
             taken: 0,
             filled: 0,
             live: head.segment.rows().in_fragments(|id| u64::from(id) == fragment.id),
             read: new_empty_array(head.schema.field(column).data_type()),
-            unread: head.segment.scan_once(column_files::all_rows(fragment), vec![column]),
-            writer: column_files::create(head.dataset(), &head.schema.only(&[column]), name).await?,
+            unread: head.segment.scan_once(data_files::all_rows(fragment), vec![column]),
+            writer: data_files::create(head.dataset(), &head.schema.only(&[column]), name).await?,
         })
     }
 

@@ -9,11 +9,10 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::compute::interleave;
-use arrow::ipc::reader::StreamReader;
-use arrow::ipc::writer::StreamWriter;
 
 use crate::budget::{Budget, Reservation};
 use crate::error::{Error, Result};
+use crate::format::ipc;
 
 /// A sorted run is stored in pieces of this size, and a merge holds one piece of each run.
 const PIECE_BYTES: usize = 128 << 10;
@@ -121,10 +120,7 @@ impl Waiting {
     }
 
     fn write(&mut self, values: ArrayRef) -> Result<Range<u64>> {
-        let batch = RecordBatch::try_from_iter([("values", values)])?;
-        let mut stream = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
-        stream.write(&batch)?;
-        let (bytes, start) = (stream.into_inner()?, self.spilled_bytes);
+        let (bytes, start) = (ipc::write(&RecordBatch::try_from_iter([("values", values)])?)?, self.spilled_bytes);
         let file = match &mut self.file {
             Some(file) => file,
             none => none.insert(Arc::new(tempfile::tempfile().map_err(failed)?)),
@@ -193,8 +189,7 @@ impl Sorted {
 fn read(file: &File, range: &Range<u64>) -> Result<ArrayRef> {
     let mut bytes = vec![0; (range.end - range.start) as usize];
     file.read_exact_at(&mut bytes, range.start).map_err(failed)?;
-    let batch = StreamReader::try_new(bytes.as_slice(), None)?.next();
-    Ok(batch.ok_or_else(|| Error::internal("a spilled piece is empty"))??.column(0).clone())
+    Ok(ipc::read_own(bytes.into())?.column(0).clone())
 }
 
 fn failed(error: io::Error) -> Error {

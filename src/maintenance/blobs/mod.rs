@@ -14,7 +14,7 @@ use object_store::path::Path;
 
 pub(super) use self::sweep::sweep;
 use super::Progress;
-use super::column_files::all_rows;
+use super::data_files::all_rows;
 use super::head::Head;
 use crate::error::{Error, Result};
 use crate::format::blob;

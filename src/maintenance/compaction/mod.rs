@@ -11,7 +11,6 @@ use tokio_util::sync::CancellationToken;
 
 pub(super) use self::plan::Effort;
 use self::plan::{Plan, plan};
-pub(super) use self::rewrite::COPY_BYTES;
 use self::rewrite::Rewrite;
 use super::Progress;
 use super::base::Base;

@@ -14,6 +14,7 @@ use lance_table::format::Fragment;
 use uuid::Uuid;
 
 use crate::format::dataset::{Dataset, layout, physical_rows};
+use crate::maintenance::data_files;
 
 /// Fragments count as at least this large, since a rewrite of fewer rows costs no less.
 const FLOOR_ROWS: u64 = 256;
@@ -63,7 +64,7 @@ impl Size {
     fn of(fragment: &Fragment) -> Self {
         let rows = u64::from(physical_rows(fragment));
         let live = fragment.num_rows().map_or(rows, |live| live as u64);
-        let bytes: u64 = fragment.files.iter().filter_map(|file| file.file_size_bytes.get()).map(u64::from).sum();
+        let bytes: u64 = fragment.files.iter().map(data_files::bytes).sum();
         Self {
             id: fragment.id as u32,
             live,

@@ -16,16 +16,12 @@ use crate::budget::Reservation;
 use crate::error::Result;
 use crate::format::bucket::buckets;
 use crate::format::dataset::{Edit, layout, write_deletions};
-use crate::format::file::FragmentWriter;
 use crate::index::{Bits, RowId, RowSet};
 use crate::maintenance::base::{Base, REWRITE_GAP, Turn};
 use crate::maintenance::head::{Head, MAX_LOSSES, contended};
 use crate::maintenance::staging::Staging;
-use crate::maintenance::{Progress, indexes, keys};
-use crate::segment::{Segment, StoredSegment};
-
-/// A chunk of rows, the writer's pages, and the parts that it is uploading.
-pub(in crate::maintenance) const COPY_BYTES: usize = 64 << 20;
+use crate::maintenance::{Progress, data_files, indexes, keys};
+use crate::segment::Segment;
 
 /// A rewrite whose files are durable.
 pub(super) struct Rewrite {
@@ -173,8 +169,7 @@ async fn paced_turn(base: &Base, effort: Effort) -> Result<Turn<'_>> {
 
 /// Writes a new fragment's key index, and one segment of each other index.
 async fn index(head: &Head, fragment: &Fragment, staging: &Staging, progress: &Progress) -> Result<Vec<IndexMetadata>> {
-    let preview = head.dataset().preview(&Edit { added: vec![fragment.clone()], ..Edit::default() })?;
-    let segment = Arc::new(StoredSegment::open("base".into(), Arc::new(preview), head.schema.clone()).await?);
+    let segment = head.preview(fragment).await?;
     if !head.schema.key().is_empty() {
         let folder = segment.dataset().key_index(fragment);
         staging.folder(&folder);
@@ -199,16 +194,15 @@ async fn copy_rows(
     progress: &Progress,
 ) -> Result<Fragment> {
     let dataset = head.dataset();
-    let (store, root) = (dataset.store(), dataset.root());
-    let _memory = store.budget().reserve(COPY_BYTES.min(store.budget().job_bytes()));
+    let _memory = data_files::reserve(dataset);
     let name = layout::new_data_file(shard);
     staging.data_file(dataset, &name);
-    let mut writer = FragmentWriter::named(store, root, name, head.schema.lance(), dataset.file_version()).await?;
+    let mut writer = data_files::create(dataset, &head.schema, name).await?;
     let mut chunks = head.segment.scan_once(rows, head.schema.columns().to_vec());
     while let Some(chunk) = chunks.try_next().await? {
         writer.write_columns(&chunk.columns).await?;
     }
     let fragment = writer.finish().await?;
-    progress.add(|report| report.bytes_written += fragment.files[0].file_size_bytes.get().map_or(0, u64::from));
+    progress.add(|report| report.bytes_written += data_files::bytes(&fragment.files[0]));
     Ok(fragment)
 }

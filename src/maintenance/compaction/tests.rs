@@ -45,7 +45,7 @@ impl Table {
             Dataset::create(&store, &"t.lance".into(), &schema, 1, Some(0), Default::default()).await.unwrap();
         let settings = Settings::new(store.budget()).without_maintenance();
         let shards = ShardSet::open(dataset, settings, &Runtimes::current()).await.unwrap();
-        Self { folder, base: Base::new(shards, Arc::default()), rows: BTreeMap::new() }
+        Self { folder, base: Base::new(shards, Arc::default(), None), rows: BTreeMap::new() }
     }
 
     /// Three fragments, with keys 0 to 9 = "a", 10 to 19 = "b" and 5 to 11 = "c".

@@ -12,11 +12,11 @@ use super::Repair;
 use super::salvage::Salvage;
 use crate::error::Result;
 use crate::format::dataset::{Dataset, Edit, layout, physical_rows};
-use crate::format::file::{FragmentReader, FragmentWriter, data_path};
+use crate::format::file::{FragmentReader, data_path};
 use crate::index::{Bits, RowId};
-use crate::maintenance::head::contended;
+use crate::maintenance::head::{base_segment, contended};
 use crate::maintenance::survey::{Part, judge};
-use crate::maintenance::{keys, repeats};
+use crate::maintenance::{data_files, keys, repeats};
 use crate::schema::{TOMBSTONE, TableSchema};
 use crate::segment::{Segment, StoredSegment};
 
@@ -125,8 +125,7 @@ impl Repair<'_> {
         let (mut new, mut lost) = (None, rows.clone());
         if let Some(reader) = &reader {
             let name = layout::new_data_file(layout::shard_of(old));
-            let mut writer =
-                FragmentWriter::named(store, base.root(), name, schema.lance(), base.file_version()).await?;
+            let mut writer = data_files::create(base, schema, name).await?;
             let mut salvage = Salvage::new(reader, &rows, schema.columns());
             while let Some(columns) = salvage.next().await? {
                 writer.write_columns(&columns).await?;
@@ -151,8 +150,7 @@ impl Repair<'_> {
         edit: &mut Edit,
     ) -> Result<()> {
         if !schema.key().is_empty() {
-            let next =
-                Arc::new(StoredSegment::open("base".into(), Arc::new(base.preview(edit)?), schema.clone()).await?);
+            let next = base_segment(Arc::new(base.preview(edit)?), schema.clone()).await?;
             let rank = |row: RowId| (doubtful.iter().all(|new| new.id != u64::from(row.fragment())), row);
             let dead = repeats::among(&next, schema, next.rows(), None, &|a, b| rank(a) > rank(b)).await?;
             let dead = dead.in_fragments(|id| id >= base.next_fragment_id());

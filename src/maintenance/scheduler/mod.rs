@@ -15,9 +15,10 @@ use self::duties::Duty;
 use super::base::Base;
 use super::cleanup::Cleaner;
 use super::compaction::{self, Effort};
+use super::head::Head;
 use super::{Holds, Needs, Partners, Progress, Urge, disk_use, indexes, reroute, verify};
 use crate::error::{Error, Result};
-use crate::format::dataset::{Edit, Settings};
+use crate::format::dataset::{Settings, Streams};
 use crate::runtime::Runtimes;
 use crate::segment::Segment;
 use crate::shard::ShardSet;
@@ -40,10 +41,8 @@ impl Maintainer {
         partners: Option<Arc<dyn Partners>>,
         runtimes: Runtimes,
     ) -> Arc<Self> {
-        let mut base = Base::new(shards, holds);
-        base.partners = partners;
         let this = Arc::new(Self {
-            base,
+            base: Base::new(shards, holds, partners),
             long_lane: Mutex::default(),
             new_version: Notify::new(),
             errors: Default::default(),
@@ -129,6 +128,12 @@ impl Maintainer {
         self.base.check_writable()
     }
 
+    /// `change` may be called more than once.
+    pub async fn change_streams(&self, change: impl Fn(Streams) -> Result<Streams>) -> Result<()> {
+        let change = |head: &Head, old: Settings| Ok(Settings { streams: change(head.dataset().streams())?, ..old });
+        self.job(self.base.change_settings(change)).await.map(drop)
+    }
+
     /// Merges all generations into the base table, and leaves no row of that outside an index.
     pub async fn compact(&self, progress: &Progress) -> Result<()> {
         self.job(async {
@@ -152,12 +157,8 @@ impl Maintainer {
         progress: &Progress,
     ) -> Result<()> {
         let rewrite = async {
-            let mut turn = self.base.turn().await?;
-            if retention.is_some() && retention != turn.head().settings().retention {
-                let settings = |old: &Settings| Some(Settings { retention, ..old.clone() });
-                turn.commit_anywhere(|head| Edit { settings: settings(head.settings()), ..Edit::default() }).await?;
-            }
-            drop(turn);
+            let retain = |_: &Head, old: Settings| Ok(Settings { retention: retention.or(old.retention), ..old });
+            self.base.change_settings(retain).await?;
             self.merge(progress).await?;
             let (others, own) = tokio::join!(others, self.compact_base(Effort::Full, progress));
             own.and(others)
@@ -204,7 +205,7 @@ impl Maintainer {
         outcome
     }
 
-    pub(super) async fn merge(&self, progress: &Progress) -> Result<()> {
+    async fn merge(&self, progress: &Progress) -> Result<()> {
         self.merge_as(Urge::Asked, progress).await
     }
 

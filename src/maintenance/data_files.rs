@@ -1,4 +1,4 @@
-//! Data files that hold just some columns of a fragment, beside the files with the others.
+//! Writes the base table's data files. Each holds all of a fragment's columns, or some beside the files with the others.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::index::{Bits, RowSet};
 use crate::schema::{FieldId, TableSchema};
 
 /// A chunk of rows, the writer's pages, and the parts that it is uploading.
-const WRITER_BYTES: usize = 48 << 20;
+const WRITER_BYTES: usize = 64 << 20;
 
 /// Refuses new columns that the file format of an adopted table cannot hold.
 pub(super) fn check_storable(dataset: &Dataset, columns: &TableSchema) -> Result<()> {
@@ -45,7 +45,7 @@ pub(super) async fn create(dataset: &Dataset, columns: &TableSchema, name: Strin
     FragmentWriter::named(dataset.store(), dataset.root(), name, columns.lance(), dataset.file_version()).await
 }
 
-/// Such a file has a value for each of these, dead ones too.
+/// Each of a fragment's files has a value for each of these, dead ones too.
 pub(super) fn all_rows(fragment: &Fragment) -> RowSet {
     RowSet::from_fragments([(fragment.id as u32, Arc::new(Bits::full(physical_rows(fragment))))])
 }
