@@ -60,6 +60,10 @@ impl Error {
         if let Self::Moved(reason) = self { Self::Unavailable(reason) } else { self }
     }
 
+    pub fn stopping() -> Self {
+        Self::Unavailable("the node is stopping".into())
+    }
+
     pub fn internal(message: impl Display) -> Self {
         Self::Internal(scrub(message))
     }
@@ -93,6 +97,6 @@ impl From<arrow::error::ArrowError> for Error {
 
 impl From<tokio::task::JoinError> for Error {
     fn from(error: tokio::task::JoinError) -> Self {
-        if error.is_cancelled() { Self::Unavailable("the node is stopping".into()) } else { Self::internal(error) }
+        if error.is_cancelled() { Self::stopping() } else { Self::internal(error) }
     }
 }

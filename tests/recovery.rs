@@ -25,7 +25,7 @@ async fn table_now(node: &Node) -> Arc<Table> {
 #[tokio::test]
 async fn a_shard_that_breaks_down_is_claimed_and_replayed_afresh() {
     let docs = World::new().create().await;
-    docs.node.catalog.clone().open_all(Vec::new()).await;
+    docs.node.catalog.start_healing();
     docs.upsert(&[row(1, "red")]).await;
     break_down(&docs).await;
     eventually("a new table", async || !Arc::ptr_eq(&table_now(&docs.node).await, &docs.table)).await;
@@ -38,7 +38,7 @@ async fn a_shard_that_breaks_down_is_claimed_and_replayed_afresh() {
 #[tokio::test]
 async fn a_call_that_outlasts_its_table_is_not_told_that_another_node_has_taken_it() {
     let docs = World::new().create().await;
-    docs.node.catalog.clone().open_all(Vec::new()).await;
+    docs.node.catalog.start_healing();
     let stall = docs.node.faults.once(Op::Get, SHARD_MANIFEST, Fault::Stall);
     let heal = async {
         stall.met().await;
@@ -57,7 +57,7 @@ async fn a_shard_that_broke_down_is_not_taken_back_from_a_successor() {
     let old = world.create().await;
     break_down(&old).await;
     let new = world.open().await;
-    old.node.catalog.clone().open_all(Vec::new()).await;
+    old.node.catalog.start_healing();
     eventually("it learns of its successor", async || matches!(old.try_get(&[1]).await, Err(Error::Fenced { .. })))
         .await;
     assert!(Arc::ptr_eq(&table_now(&old.node).await, &old.table));
@@ -66,7 +66,7 @@ async fn a_shard_that_broke_down_is_not_taken_back_from_a_successor() {
 
 /// A node with no maintenance that heals its tables.
 async fn healing(docs: Docs) -> Docs {
-    docs.node.catalog.clone().open_all(Vec::new()).await;
+    docs.node.catalog.start_healing();
     tokio::task::yield_now().await;
     docs
 }
@@ -138,7 +138,7 @@ async fn a_table_that_could_not_be_opened_at_the_start_is_opened_unasked() {
     let old = world.create().await;
     let node = world.node();
     let outage = node.faults.always(Op::List, "", Fault::Fail);
-    node.catalog.clone().open_all(vec!["docs".into()]).await;
+    node.catalog.open_named(vec!["docs".into()]).await;
     outage.lift();
     eventually("the takeover", async || matches!(old.try_get(&[1]).await, Err(Error::Fenced { .. }))).await;
 }

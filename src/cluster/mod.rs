@@ -77,12 +77,11 @@ impl Membership {
             faltered, obstacle, has_opened, is_leaving, wake, stopping,
         });
         this.catalog.join(Arc::downgrade(&this) as Weak<dyn Cluster>);
+        this.catalog.start_healing();
         let running = this.clone();
         tokio::spawn(async move {
-            let healing = running.catalog.clone().open_all(Vec::new());
-            let all = async {
-                tokio::join!(biased; healing, running.keep_company(), running.keep_beating(), running.keep_aligned())
-            };
+            let all =
+                async { tokio::join!(biased; running.keep_company(), running.keep_beating(), running.keep_aligned()) };
             running.stopping.run_until_cancelled(all).await;
         });
         this

@@ -8,7 +8,6 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::future::join_all;
-use object_store::ObjectStoreExt;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
@@ -193,10 +192,7 @@ impl Membership {
             Ok(())
         })
         .await?;
-        match self.store().objects().delete(&heartbeat_path(self.me.id)).await {
-            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
-            Err(error) => Err(error.into()),
-        }
+        self.store().remove(&heartbeat_path(self.me.id)).await
     }
 }
 

@@ -100,10 +100,7 @@ fn failed(error: std::io::Error) -> Error {
 
 /// How many of an object's bytes are values, or nothing if it is not there.
 pub async fn stored_bytes(store: &Store, root: &Path, uri: &str) -> Result<Option<u64>> {
-    let size = match store.objects().head(&path(root, uri)).await {
-        Err(object_store::Error::NotFound { .. }) => return Ok(None),
-        found => found?.size,
-    };
+    let Some(size) = store.head(&path(root, uri)).await?.map(|found| found.size) else { return Ok(None) };
     let checked = size.saturating_sub(MAGIC.len() as u64);
     Ok(Some(if is_ours(uri) { checked.saturating_sub(4 * checked.div_ceil(BLOCK_BYTES + 4)) } else { size }))
 }

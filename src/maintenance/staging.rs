@@ -3,7 +3,6 @@
 //! Cleanup would too, but only after a commit of its own, for which a full disk has no room. And
 //! until then each retry of the job would add another copy.
 
-use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use parking_lot::Mutex;
 
@@ -31,7 +30,7 @@ impl Staging {
     pub async fn finish<T>(self, store: &Store, outcome: Result<T>) -> Result<T> {
         if outcome.is_err() {
             for file in self.files.into_inner() {
-                let _ = store.objects().delete(&file).await;
+                let _ = store.remove(&file).await;
             }
             for folder in self.folders.into_inner() {
                 let _ = store.delete_folder(&folder).await;

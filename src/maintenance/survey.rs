@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use lance_table::format::{Fragment, IndexMetadata};
-use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use uuid::Uuid;
 
@@ -153,13 +152,12 @@ impl<'a> Survey<'a> {
 
     /// Gives its size.
     pub async fn object(&self, path: &Path, listed_bytes: Option<u64>) -> Result<u64> {
-        match (self.store.objects().head(path).await, listed_bytes) {
-            (Err(object_store::Error::NotFound { .. }), _) => Err(missing(path)),
-            (Ok(found), Some(listed)) if found.size != listed => {
-                Err(Error::damaged(path, format!("it has {} bytes, and the manifest says {listed}", found.size)))
+        match (self.store.head(path).await?.ok_or_else(|| missing(path))?.size, listed_bytes) {
+            (bytes, Some(listed)) if bytes != listed => {
+                Err(Error::damaged(path, format!("it has {bytes} bytes, and the manifest says {listed}")))
             }
-            (Ok(found), None) if found.size == 0 => Err(Error::damaged(path, "it is empty")),
-            (found, _) => Ok(found?.size),
+            (0, None) => Err(Error::damaged(path, "it is empty")),
+            (bytes, _) => Ok(bytes),
         }
     }
 

@@ -13,7 +13,7 @@ use super::access::{Caller, Right};
 use super::convert;
 use super::reply::{CHUNK_BYTES, Stream, encode, output_of, send};
 use crate::budget::Budget;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::table::{ChangeBatch, FeedRequest, Table};
 
 pub(super) async fn changes(
@@ -32,7 +32,7 @@ pub(super) async fn changes(
             }
         }
     };
-    let stopped = || Err(Status::unavailable("the node is stopping"));
+    let stopped = || Err(Error::stopping().into());
     let reader = async move { stopping.run_until_cancelled(read_all).await.unwrap_or_else(stopped) };
     Ok(output_of(caller.runtimes().query.spawn(reader), queue).boxed())
 }

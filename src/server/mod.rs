@@ -101,10 +101,10 @@ pub async fn serve(options: Options, ready: impl FnOnce(SocketAddr)) -> anyhow::
         settings = settings.without_maintenance();
     }
     let store = Store::connect(&options.store, &options.storage, budget, options.is_replica).await?;
+    store.folders(&Default::default()).await.with_context(|| format!("cannot read the store {}", options.store))?;
     let store = store.with_disk_cache(options.disk_cache.clone()).await?;
     let elsewhere = Elsewhere { storage: options.storage.clone(), catalog: options.catalog.clone() };
     let catalog = Catalog::reaching(store, elsewhere, settings, Runtimes::start()?);
-    let names = catalog.candidates().await.with_context(|| format!("cannot read the store {}", options.store))?;
 
     let (address, stopping) = (listener.address()?, CancellationToken::new());
     let me = Member {
@@ -127,7 +127,7 @@ pub async fn serve(options: Options, ready: impl FnOnce(SocketAddr)) -> anyhow::
     let cluster = (!options.is_replica).then(|| Membership::start(me, catalog.clone(), network.clone()));
     let routes = match cluster.clone() {
         Some(cluster) => Routes::new(id, move || cluster.check_ready(), stopping.clone()).await?,
-        None => Routes::new(id, catalog.clone().follow_all(names), stopping.clone()).await?,
+        None => Routes::new(id, catalog.clone().follow_all().await?, stopping.clone()).await?,
     };
     let relay = cluster.clone().map(|cluster| Relay { cluster, network, stopping: stopping.clone() });
     let gate = Gate::new(routes, relay, catalog, access, listener.max_connections);

@@ -6,7 +6,6 @@
 //! here is followed by a listing that shows whether it was really the newest.
 
 use futures::future::try_join_all;
-use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -65,13 +64,8 @@ pub(super) async fn last_position(store: &Store, paths: &ShardPaths, manifest: &
         let listed = store.list(&paths.wal.folder).await?;
         return Ok(listed.iter().filter_map(|object| paths.wal.number(&object.location)).fold(last, u64::max));
     }
-    let probe = |position| async move {
-        match store.objects().head(&paths.wal.path(position)).await {
-            Ok(_) => Ok(Some(position)),
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
-            Err(error) => Err(error),
-        }
-    };
+    let probe =
+        |position| async move { store.head(&paths.wal.path(position)).await.map(|found| found.and(Some(position))) };
     while let Some(found) = try_join_all((last + 1..=last + PROBES).map(probe)).await?.into_iter().flatten().max() {
         last = found;
     }

@@ -7,8 +7,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use object_store::ObjectStoreExt;
-
 use super::Shard;
 use super::seal::Sealed;
 use super::state::State;
@@ -95,10 +93,9 @@ pub(super) async fn expire(state: &State) -> Result<u64> {
     let age =
         |object: &object_store::ObjectMeta| (crate::runtime::now() - object.last_modified).to_std().unwrap_or_default();
     // The listing is as long as the retention, so it waits until a tenth of that can go.
-    match state.store.objects().head(&state.paths.wal.path(after + 1)).await {
-        Ok(oldest) if age(&oldest) < feed.retention.saturating_add(feed.retention / 10) => return Ok(after),
-        Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
-        Err(error) => return Err(error.into()),
+    let oldest = state.store.head(&state.paths.wal.path(after + 1)).await?;
+    if oldest.is_some_and(|oldest| age(&oldest) < feed.retention.saturating_add(feed.retention / 10)) {
+        return Ok(after);
     }
     let young =
         state.store.list(&state.paths.wal.folder).await?.into_iter().filter(|entry| age(entry) < feed.retention);

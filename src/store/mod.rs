@@ -157,11 +157,12 @@ impl Store {
     }
 
     pub async fn get(&self, path: &Path) -> Result<Option<Bytes>> {
-        match self.objects().get(path).await {
-            Ok(found) => Ok(Some(found.bytes().await?)),
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
-            Err(error) => Err(error.into()),
-        }
+        let Some(found) = if_found(self.objects().get(path).await)? else { return Ok(None) };
+        Ok(Some(found.bytes().await?))
+    }
+
+    pub async fn head(&self, path: &Path) -> Result<Option<ObjectMeta>> {
+        if_found(self.objects().head(path).await)
     }
 
     /// An object's last `bytes` bytes, or all of a shorter one, and what the store says of it.
@@ -230,15 +231,17 @@ impl Store {
         Ok(self.objects().list_with_delimiter(Some(prefix)).await?.common_prefixes)
     }
 
+    /// Deletes an object, if it is there.
+    pub async fn remove(&self, path: &Path) -> Result<()> {
+        if_found(self.objects().delete(path).await).map(drop)
+    }
+
     /// Deletes objects in no particular order, and returns their size. One that is gone already is no error.
     pub async fn delete(&self, objects: Vec<ObjectMeta>) -> Result<u64> {
         let bytes = objects.iter().map(|object| object.size).sum();
         let mut deleted = self.objects().delete_stream(stream::iter(objects).map(|object| Ok(object.location)).boxed());
         while let Some(result) = deleted.next().await {
-            match result {
-                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
-                Err(error) => return Err(error.into()),
-            }
+            if_found(result)?;
         }
         Ok(bytes)
     }
@@ -254,5 +257,12 @@ impl Store {
             return Err(Error::Unavailable(format!("cannot remove {}: {error}", folder.display())));
         }
         Ok(bytes)
+    }
+}
+
+fn if_found<T>(outcome: object_store::Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        outcome => Ok(Some(outcome?)),
     }
 }

@@ -22,7 +22,7 @@ use crate::runtime::Runtimes;
 use crate::shard::Settings;
 use crate::store::Store;
 
-pub(super) const TABLES_AT_ONCE: usize = 8;
+const TABLES_AT_ONCE: usize = 8;
 
 pub struct Catalog {
     store: Store,
@@ -103,24 +103,17 @@ impl Catalog {
 
     /// The tables that Pennon has created or adopted, in order. One that cannot be read is listed too.
     pub async fn list(&self) -> Result<Vec<String>> {
-        let served = async |name: String| {
+        let is_listed = |name: String| async move {
             let is_open = self.open.read().contains_key(&name);
-            (is_open || self.directory.is_served(&name).await.unwrap_or(true)).then_some(name)
+            is_open || self.directory.is_served(&name).await.unwrap_or(true)
         };
-        let names = stream::iter(self.directory.candidates().await?);
-        let found: Vec<_> = names.map(served).buffered(TABLES_AT_ONCE).collect().await;
-        Ok(found.into_iter().flatten().collect())
+        Ok(those(self.directory.candidates().await?, is_listed).await)
     }
 
-    /// The names for `open_all`: those of `list`, and those that only a manifest could rule out.
+    /// The names for `open_named`: those of `list`, and those that only a manifest could rule out.
     pub async fn candidates(&self) -> Result<Vec<String>> {
-        let candidate = async |name: String| {
-            let awaits_use = self.directory.awaits_use(&name).await.unwrap_or(false);
-            (!awaits_use).then_some(name)
-        };
-        let names = stream::iter(self.directory.candidates().await?);
-        let found: Vec<_> = names.map(candidate).buffered(TABLES_AT_ONCE).collect().await;
-        Ok(found.into_iter().flatten().collect())
+        let is_candidate = |name: String| async move { !self.directory.awaits_use(&name).await.unwrap_or(false) };
+        Ok(those(self.directory.candidates().await?, is_candidate).await)
     }
 
     /// Where a table lies, and its newest version. Takes nothing over.
@@ -129,18 +122,17 @@ impl Catalog {
         self.find(name).await?.filter(Found::exists).ok_or_else(|| missing(name))
     }
 
+    /// Whether calls for its name get this very table.
+    pub(super) fn is_serving(&self, table: &Arc<Table>) -> bool {
+        self.open.read().get(&table.name).is_some_and(|open| Arc::ptr_eq(open, table))
+    }
+
     /// The tables that are being served at this moment, in no particular order.
     pub fn open_tables(&self) -> Vec<Arc<Table>> {
         self.open.read().values().cloned().collect()
     }
 
     /// Takes over those of the named tables that are Pennon's, so that their logs are merged even if nobody asks for them.
-    /// From then on, tables that break down are healed.
-    pub async fn open_all(self: Arc<Self>, names: Vec<String>) {
-        tokio::spawn(heal::watch(Arc::downgrade(&self)));
-        self.open_named(names).await;
-    }
-
     /// Returns the names that turn out to have no table.
     pub async fn open_named(self: &Arc<Self>, names: Vec<String>) -> Vec<String> {
         let open = async |name: String| match self.table(&name).await {
@@ -285,6 +277,12 @@ impl Catalog {
         self.open.write().insert(name.to_owned(), table.clone());
         Ok(table)
     }
+}
+
+/// The names that pass a check, in order.
+pub(super) async fn those<F: Future<Output = bool>>(names: Vec<String>, check: impl Fn(String) -> F) -> Vec<String> {
+    let passes: Vec<_> = stream::iter(names.clone()).map(check).buffered(TABLES_AT_ONCE).collect().await;
+    names.into_iter().zip(passes).filter_map(|(name, passes)| passes.then_some(name)).collect()
 }
 
 pub(super) fn missing(name: &str) -> Error {

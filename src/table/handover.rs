@@ -152,7 +152,7 @@ impl Catalog {
         next: BoxFuture<'static, Result<Arc<Table>>>,
     ) -> Result<Arc<Table>> {
         self.in_turn(&old.name.clone(), |catalog, name| async move {
-            if !catalog.open.read().get(&name).is_some_and(|open| Arc::ptr_eq(open, &old)) {
+            if !catalog.is_serving(&old) {
                 return Err(Error::Unavailable(format!("table '{name}' was closed during a change")));
             }
             catalog.open.write().remove(&name);

@@ -17,11 +17,6 @@ const PAUSE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs
 /// How often a table without maintenance looks whether its files may be gone.
 const LOOK_EVERY: Duration = Duration::from_secs(10);
 
-/// Runs for as long as the catalog lives.
-pub(super) async fn watch(catalog: Weak<Catalog>) {
-    tokio::join!(biased; replace_broken(&catalog), look_after_unmaintained(&catalog));
-}
-
 async fn replace_broken(catalog: &Weak<Catalog>) {
     let mut pause = PAUSE.0;
     loop {
@@ -99,6 +94,12 @@ impl Table {
 }
 
 impl Catalog {
+    /// Looks after the open tables for as long as the catalog lives.
+    pub fn start_healing(self: &Arc<Self>) {
+        let catalog = Arc::downgrade(self);
+        tokio::spawn(async move { tokio::join!(biased; replace_broken(&catalog), look_after_unmaintained(&catalog)) });
+    }
+
     /// In the order of their names, so that a simulation replays.
     fn running_tables(&self, is_chosen: impl Fn(&Table) -> bool) -> Vec<Arc<Table>> {
         let mut tables = self.open_tables();
@@ -112,7 +113,7 @@ impl Catalog {
         table.shards.check_for_successors().await?;
         tracing::warn!(table = %table.name, "a table has broken down, and is opened afresh");
         self.in_turn(&table.name.clone(), |catalog, name| async move {
-            if catalog.open.read().get(&name).is_some_and(|open| Arc::ptr_eq(open, &table)) {
+            if catalog.is_serving(&table) {
                 catalog.open.write().remove(&name);
                 table.close().await;
             }

@@ -44,11 +44,9 @@ impl Catalog {
         placement: Placement,
         mode: Mode,
     ) -> Result<(Arc<Table>, bool)> {
-        let _gathered = if mode == Mode::Overwrite { self.gather(name).await? } else { None };
-        self.in_turn(name, move |catalog, name| async move {
+        self.give_name(name, mode, move |catalog, name| async move {
             let (schema, shard_by) = definition.check()?;
             let streams = definition.streams(&schema)?;
-            let _naming = catalog.naming.read().await;
             let old = catalog.find(&name).await?.filter(Found::exists);
             match (old.as_ref().filter(|old| old.dataset().is_some()), mode) {
                 (Some(_), Mode::Create) => return Err(exists(&name)),
@@ -84,8 +82,7 @@ impl Catalog {
 
     /// Gives a name a location, for another program to write a dataset to. The table's first use adopts that.
     pub async fn declare(self: &Arc<Self>, name: &str, placement: Placement) -> Result<Site> {
-        self.in_turn(name, |catalog, name| async move {
-            let _naming = catalog.naming.read().await;
+        self.give_name(name, Mode::Create, |catalog, name| async move {
             if catalog.find(&name).await?.is_some_and(|old| old.exists()) {
                 return Err(exists(&name));
             }
@@ -107,9 +104,7 @@ impl Catalog {
         mode: Mode,
         mut adoption: Option<Adoption>,
     ) -> Result<Site> {
-        let _gathered = if mode == Mode::Overwrite { self.gather(name).await? } else { None };
-        self.in_turn(name, move |catalog, name| async move {
-            let _naming = catalog.naming.read().await;
+        self.give_name(name, mode, move |catalog, name| async move {
             // The old site may be out of reach, which is a reason to register the table anew.
             let old = match catalog.directory.find(&name).await? {
                 Some(site) if site.is_listed() => Some(site),
@@ -171,6 +166,23 @@ impl Catalog {
     /// Frees any name that `tables_in` lists, and tells where it led.
     pub async fn remove(self: &Arc<Self>, name: &str, files: Files) -> Result<(Site, Report)> {
         self.remove_if(name, files, Found::exists).await
+    }
+
+    /// Runs `give` in the name's turn, while its namespace stays. An overwrite needs all of the old table's shards here.
+    async fn give_name<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        self: &Arc<Self>,
+        name: &str,
+        mode: Mode,
+        give: impl FnOnce(Arc<Self>, String) -> F,
+    ) -> Result<T> {
+        let change = |catalog: Arc<Self>, name: String| {
+            let giving = Box::pin(give(catalog.clone(), name));
+            async move {
+                let _naming = catalog.naming.read().await;
+                giving.await
+            }
+        };
+        if mode == Mode::Overwrite { self.alone_in_turn(name, change).await } else { self.in_turn(name, change).await }
     }
 
     async fn remove_if(

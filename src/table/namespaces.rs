@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use futures::{StreamExt, stream};
-
-use super::catalog::TABLES_AT_ONCE;
+use super::catalog::those;
 use super::directory::{Directory, Properties};
 use super::{Catalog, Files, Mode, names};
 use crate::error::{Error, Result};
@@ -51,17 +49,14 @@ impl Catalog {
     /// One that cannot be read is listed too.
     pub async fn tables_in(&self, namespace: &str, include_declared: bool) -> Result<Vec<String>> {
         self.namespace(namespace).await?;
-        let exists = async |name: String| {
+        let is_listed = |name: String| async move {
             let is_known = self.open.read().contains_key(&name) || include_declared && self.directory.is_remote();
-            let is_listed = is_known
+            is_known
                 || self.find(&name).await.map_or(true, |found| {
                     found.is_some_and(|found| found.exists() && (include_declared || found.dataset().is_some()))
-                });
-            is_listed.then_some(name)
+                })
         };
-        let names = stream::iter(self.directory.candidates_in(namespace).await?);
-        let found: Vec<_> = names.map(exists).buffered(TABLES_AT_ONCE).collect().await;
-        Ok(found.into_iter().flatten().collect())
+        Ok(those(self.directory.candidates_in(namespace).await?, is_listed).await)
     }
 
     /// With `cascade`, first drops what it holds, as `drop_table` does: external tables keep their files.

@@ -86,13 +86,15 @@ impl Catalog {
         Ok(table)
     }
 
-    /// Opens the named tables in the background, and gives the check of whether the replica is ready.
-    pub fn follow_all(self: Arc<Self>, names: Vec<String>) -> impl Fn() -> Result<()> + Clone {
-        let opening = tokio::spawn(self.clone().open_all(names)).abort_handle();
-        move || match opening.is_finished() && !self.is_behind() {
+    /// Opens every table in the background, and gives the check of whether the replica is ready.
+    pub async fn follow_all(self: Arc<Self>) -> Result<impl Fn() -> Result<()> + Clone> {
+        let (catalog, names) = (self.clone(), self.candidates().await?);
+        self.start_healing();
+        let opening = tokio::spawn(async move { catalog.open_named(names).await }).abort_handle();
+        Ok(move || match opening.is_finished() && !self.is_behind() {
             true => Ok(()),
             false => Err(Error::Unavailable("catching up".into())),
-        }
+        })
     }
 
     /// Whether this is a replica, and some table has yet to catch up or has fallen far behind.
@@ -109,7 +111,7 @@ impl Table {
         let (asked, mut table) = (Instant::now(), self);
         while let Some(replica) = table.replica.clone() {
             let is_confirmed = replica.confirm(asked).await?;
-            let catalog = replica.catalog.upgrade().ok_or_else(|| Error::Unavailable("the node is stopping".into()))?;
+            let catalog = replica.catalog.upgrade().ok_or_else(Error::stopping)?;
             table = catalog.table(&replica.name).await?;
             if is_confirmed && replica.serves(&table) {
                 break;

@@ -110,7 +110,10 @@ impl Script {
             self.world.befall(oldest, Trouble::Crash);
         }
         let node = self.world.start();
-        self.world.nodes[&node].process.spawn(|catalog| catalog.open_all(vec![TABLE.into()]));
+        self.world.nodes[&node].process.spawn(|catalog| async move {
+            catalog.start_healing();
+            catalog.open_named(vec![TABLE.into()]).await;
+        });
         self.world.wake(node);
         node
     }

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use futures::TryStreamExt;
 use lance_table::io::commit::ManifestNamingScheme;
-use object_store::ObjectStoreExt;
 use serde::Deserialize;
 
 use super::{Dataset, Version, layout};
@@ -52,10 +51,7 @@ impl Dataset {
         if !versions.is_empty() {
             // Stock Lance probes upwards from the hinted version. If that one is tagged, it would stop at the gap.
             let hint = self.root.clone().join(layout::VERSIONS).join("latest_version_hint.json");
-            match self.store.objects().delete(&hint).await {
-                Ok(()) | Err(object_store::Error::NotFound { .. }) => {}
-                Err(error) => return Err(error.into()),
-            }
+            self.store.remove(&hint).await?;
         }
         self.store.delete(versions.into_iter().map(|version| version.object).collect()).await
     }

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
@@ -67,7 +66,7 @@ impl Dataset {
 
     pub async fn delete_tag(&self, name: &str) -> Result<()> {
         self.tagged_version(name).await?;
-        Ok(self.store.objects().delete(&self.tag_path(name)?).await?)
+        self.store.remove(&self.tag_path(name)?).await
     }
 
     async fn read_tag(&self, path: &Path) -> Result<Option<Tag>> {

@@ -5,8 +5,8 @@ use std::io;
 use futures::TryStreamExt;
 use lance_table::format::pb;
 use lance_table::io::commit::ManifestNamingScheme;
+use object_store::ObjectMeta;
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStoreExt};
 
 use super::{Dataset, ManifestFile, layout};
 use crate::error::{Error, Result};
@@ -73,13 +73,8 @@ impl Dataset {
 
     /// A guess at `is_latest` that lists nothing. It is wrong if a cleanup has kept this version and removed the next.
     pub async fn seems_latest(&self) -> Result<bool> {
-        let exists =
-            async |version| match self.store.objects().head(&self.naming.manifest_path(&self.root, version)).await {
-                Ok(_) => Ok(true),
-                Err(object_store::Error::NotFound { .. }) => Ok(false),
-                Err(error) => Err(error),
-            };
-        Ok(!exists(self.version() + 1).await? && exists(self.version()).await?)
+        let next = self.naming.manifest_path(&self.root, self.version() + 1);
+        Ok(self.store.head(&next).await?.is_none() && self.store.head(&self.manifest_path()).await?.is_some())
     }
 
     /// If this version is a compaction: for each of its groups, the fragments replaced and those made of them.

@@ -3,7 +3,6 @@
 //! Each is a line with the format's version and a checksum, and then JSON. A damaged location must
 //! not be believed, since a purge deletes what it names.
 
-use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -58,10 +57,7 @@ impl Records {
     }
 
     pub async fn delete(&self, name: &str) -> Result<()> {
-        match self.store.objects().delete(&self.path(name)).await {
-            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
-            Err(error) => Err(error.into()),
-        }
+        self.store.remove(&self.path(name)).await
     }
 }
 

@@ -59,7 +59,7 @@ impl Catalog {
 
     /// The old table stays in the catalog until its shards are released, which is what `has_let_go` goes by.
     async fn hold(self: &Arc<Self>, old: Arc<Table>, buckets: Vec<usize>) -> Result<()> {
-        if !self.open.read().get(&old.name).is_some_and(|open| Arc::ptr_eq(open, &old)) {
+        if !self.is_serving(&old) {
             return Ok(());
         }
         let _moving = old.seat.moving.write().await;

@@ -89,8 +89,7 @@ impl Company {
     }
 
     fn cluster(&self) -> Result<Option<Arc<dyn Cluster>>> {
-        let stopping = || Error::Unavailable("the node is stopping".into());
-        self.cluster.as_ref().map(|cluster| cluster.upgrade().ok_or_else(stopping)).transpose()
+        self.cluster.as_ref().map(|cluster| cluster.upgrade().ok_or_else(Error::stopping)).transpose()
     }
 
     fn owners(&self, table: &str) -> Owners {
