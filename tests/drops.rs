@@ -1,6 +1,6 @@
-//! A drop that stalls takes nothing from the next table of that name.
+//! A drop or an overwrite that is cut short leaves no half of a table, and takes nothing from the next of that name.
 
-use pennon::table::{Definition, Job};
+use pennon::table::{Definition, Job, Mode, Placement};
 
 use crate::kit::*;
 
@@ -60,4 +60,36 @@ async fn a_new_table_goes_on_from_the_versions_of_the_dropped_one_with_its_feed_
         last = newest.version();
         docs.node.catalog.drop_table("docs", false).await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn a_crash_at_any_request_of_an_overwrite_leaves_the_old_table_or_the_new_one() {
+    let (plain, mut left_old) = (|shards| Definition { indexes: Vec::new(), shards, ..definition() }, Vec::new());
+    for skipped in 0.. {
+        let world = World::new();
+        // The new table has the shard that the old one began with, which is sealed by now.
+        let mut old = world.node().create(plain(1)).await.unwrap();
+        old.upsert(&rows(1..=4, "old")).await;
+        old.reshard(2).await;
+        old.upsert(&rows(5..=6, "old")).await;
+        let (stall, catalog) = (old.node.faults.stall_after(skipped), old.node.catalog.clone());
+        let is_done = tokio::select! {
+            () = stall.met() => false,
+            created = catalog.create_at("docs", plain(1), Placement::default(), Mode::Overwrite) => created.unwrap().1,
+        };
+        old.node.faults.cut_off().await;
+        assert_eq!(world.node().catalog.list().await.unwrap(), ["docs"], "after {skipped} requests");
+        let docs = world.open().await;
+        let is_old = docs.table.shards().count() == 2;
+        let expected = if is_old { rows(1..=6, "old") } else { Vec::new() };
+        assert_eq!(docs.scan(None).await, expected, "after {skipped} requests");
+        assert_eq!(world.objects("docs.lance/data/").await.is_empty(), !is_old, "after {skipped} requests");
+        docs.upsert(&rows(1..=6, "new")).await;
+        assert_eq!(world.crash(docs).await.scan(None).await, rows(1..=6, "new"), "after {skipped} requests");
+        left_old.push(is_old);
+        if is_done {
+            break;
+        }
+    }
+    assert!(left_old.contains(&true) && left_old.iter().filter(|&&is_old| !is_old).count() > 20, "{left_old:?}");
 }

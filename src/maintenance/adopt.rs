@@ -9,6 +9,7 @@ use arrow::util::display::array_value_to_string;
 use futures::TryStreamExt;
 use object_store::path::Path;
 
+use super::drop::finish_overwrite;
 use super::head::{Head, MAX_LOSSES, base_segment};
 use super::merge::{Source, merge};
 use super::{Keep, Progress, columns, keys, repeats};
@@ -42,11 +43,6 @@ impl Adoption {
     }
 }
 
-/// Whether Pennon created or adopted this table, and has not dropped it.
-pub fn is_served(dataset: &Dataset) -> bool {
-    dataset.settings().is_some_and(|settings| settings.state == State::Served)
-}
-
 /// The newest version of the table at `root`, if there is one, with a key index for every fragment and no key twice.
 ///
 /// `latest` saves a read, for a caller that has just made it.
@@ -77,6 +73,7 @@ pub async fn prepare(
         }
         match dataset.settings().map(|settings| (settings.state, settings.key == declared)) {
             Some((State::Purging, _)) => drop(dataset.purge().await?),
+            Some((State::Overwriting, _)) => Box::pin(finish_overwrite(&dataset)).await?,
             Some((State::Served, true)) if declared.is_empty() && !adoption.key.is_empty() => {
                 return Err(refusal(&dataset, "it is served with no key, and a key cannot change"));
             }

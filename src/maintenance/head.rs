@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use lance_table::format::Fragment;
 
-use super::{adopt, blobs, columns, indexes, keys, repeats};
+use super::{blobs, columns, indexes, keys, repeats};
 use crate::error::{Error, Result};
 use crate::format::dataset::{Dataset, Edit, Settings, State, key_names};
 use crate::schema::{IndexSpec, TableSchema};
@@ -148,16 +148,14 @@ pub(super) fn gone(dataset: &Dataset) -> Error {
 /// Restoring an old version brings its record of the columns back too, so that of `known` counts as well.
 pub(super) fn check_columns(dataset: &Dataset, known: Option<&Dataset>) -> Result<()> {
     let records = [Some(dataset), known].into_iter().filter_map(|version| version?.settings());
-    let incarnation = dataset.settings().map(|settings| &settings.incarnation);
-    let mut records = records.filter(|settings| Some(&settings.incarnation) == incarnation);
+    let mut records = records.filter(|settings| Some(settings.incarnation.as_str()) == dataset.incarnation());
     records.try_for_each(|settings| columns::check(dataset, settings))
 }
 
 /// The shards hold rows under the columns and the key that the table had when they were opened.
 pub(super) fn check_same_table(dataset: &Dataset, known: Option<&Dataset>) -> Result<()> {
-    let is_draining = dataset.settings().is_some_and(|settings| settings.state == State::Draining);
-    let settings =
-        dataset.settings().filter(|_| is_draining || adopt::is_served(dataset)).ok_or_else(|| gone(dataset))?;
+    let has_shards = |settings: &&Settings| matches!(settings.state, State::Served | State::Draining);
+    let settings = dataset.settings().filter(has_shards).ok_or_else(|| gone(dataset))?;
     check_columns(dataset, known)?;
     let changed = |what: String| Error::Invalid(format!("another program has changed {what} of {}", dataset.root()));
     if key_names(&dataset.table_schema()?) != settings.key {

@@ -36,10 +36,10 @@ mod staging;
 mod survey;
 mod verify;
 
-pub use adopt::{Adoption, is_served, prepare};
+pub use adopt::{Adoption, prepare};
 pub use alter::Altering;
 pub use backfill::{Filled, Filling};
-pub use drop::drop_table;
+pub use drop::{drop_table, overwrite_table};
 pub use holds::Holds;
 pub use keyless::Successors;
 pub use leases::Lease;

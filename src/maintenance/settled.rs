@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use super::head::{Head, check_same_table, gone, latest};
-use super::{adopt, blobs, columns, keys, repeats};
+use super::{blobs, columns, keys, repeats};
 use crate::error::{Error, Result};
 use crate::format::dataset::{Dataset, Edit, State};
 
@@ -13,10 +13,8 @@ use crate::format::dataset::{Dataset, Edit, State};
 pub async fn newest_settled(table: Arc<Dataset>, known: Option<Arc<Dataset>>) -> Result<Arc<Dataset>> {
     loop {
         let newest = latest(&table).await?;
-        let is_same = newest.settings().zip(table.settings()).is_some_and(|(now, then)| {
-            now.incarnation == then.incarnation && matches!(now.state, State::Served | State::Draining)
-        });
-        if !is_same {
+        let has_shards = matches!(newest.state(), Some(State::Served | State::Draining));
+        if !has_shards || newest.incarnation() != table.incarnation() {
             return Err(gone(&table));
         }
         match Box::pin(look_back(&newest, known.as_ref())).await {
@@ -56,7 +54,7 @@ async fn is_settled(dataset: &Arc<Dataset>, known: Option<&Dataset>) -> Result<b
     let takes_rows = dataset.settings().is_some_and(|settings| columns::loosened(dataset, settings).is_none());
     // Lance's restore brings old shards back.
     let has_the_writes = known.is_none_or(|known| known.sharding().since <= dataset.sharding().since);
-    if !(takes_rows && has_the_writes && adopt::is_served(dataset) && dataset.has_intact_mem_wal())
+    if !(takes_rows && has_the_writes && dataset.state() == Some(State::Served) && dataset.has_intact_mem_wal())
         || check_same_table(dataset, None).is_err()
     {
         return Ok(false);

@@ -115,7 +115,7 @@ pub async fn discard_shards(store: &Store, table: &Path) -> Result<u64> {
         let Claim { manifests, fence, was_released, .. } = Claim::take(store, &paths, None, None).await?;
         // Whoever creates the table claims its shards afterwards. So either the table shows here, or
         // that claim comes after ours and fails the commit below.
-        if Dataset::latest(store, table).await?.is_some() {
+        if Dataset::owning_shards(store, table).await?.is_some() {
             return Err(Error::AlreadyExists(format!("another program has just created {table}")));
         }
         let empty = |next: &mut ShardManifest| {

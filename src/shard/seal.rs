@@ -77,7 +77,7 @@ impl Shard {
 /// Returns once a shard that was sealed for `version` can no longer be left behind by a commit on that version.
 pub(super) async fn void(store: &Store, paths: &ShardPaths, version: u64) -> Result<()> {
     // With no table there, the shard is a dropped one's.
-    while let Some(latest) = Dataset::latest(store, &paths.table()).await? {
+    while let Some(latest) = Dataset::owning_shards(store, &paths.table()).await? {
         if !latest.shard_ids().contains(&paths.id) {
             return Err(Error::Unavailable(format!("{} has been given other shards", latest.root())));
         } else if latest.version() != version {

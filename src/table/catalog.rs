@@ -57,7 +57,7 @@ impl Found {
     }
 
     pub(super) fn state(&self) -> Option<State> {
-        Some(self.base.as_ref()?.settings()?.state)
+        self.base.as_ref()?.state()
     }
 
     /// Whether the name is taken, be it by a Lance table that Pennon has not served yet.
@@ -66,7 +66,7 @@ impl Found {
     }
 
     pub(super) fn is_served(&self) -> bool {
-        self.site.is_held() && self.state() == Some(State::Served)
+        self.site.is_held() && self.state().is_some_and(State::takes_calls)
     }
 }
 

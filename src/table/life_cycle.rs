@@ -6,11 +6,12 @@
 use std::sync::Arc;
 
 use super::catalog::{Found, missing};
-use super::directory::{Arrival, Placement, Site};
+use super::directory::{Arrival, Placement, Site, Vetted};
 use super::{Catalog, Definition, Table};
 use crate::error::{Error, Result};
-use crate::format::dataset::{Dataset, key_names};
+use crate::format::dataset::{Dataset, Settings, key_names};
 use crate::maintenance::{self, Adoption, Report};
+use crate::schema::TableSchema;
 use crate::shard::discard_shards;
 
 /// What to do if the name is taken.
@@ -47,6 +48,7 @@ impl Catalog {
         self.give_name(name, mode, move |catalog, name| async move {
             let (schema, shard_by) = definition.check()?;
             let streams = definition.streams(&schema)?;
+            let settings = Settings { shard_by, streams, ..Settings::new(&schema, definition.shards) };
             let old = catalog.find(&name).await?.filter(Found::exists);
             match (old.as_ref().filter(|old| old.dataset().is_some()), mode) {
                 (Some(_), Mode::Create) => return Err(exists(&name)),
@@ -63,6 +65,13 @@ impl Catalog {
                     let replaced = old.as_ref().filter(|old| old.base.is_some()).map(|old| &old.site);
                     let vetted = catalog.directory.vet(&name, placement, Arrival::Created, replaced).await?;
                     if let Some(old) = old {
+                        if let Some(dataset) =
+                            old.dataset().filter(|_| vetted.is_in_place && !catalog.directory.is_remote())
+                        {
+                            let overwritten =
+                                catalog.overwrite_in_place(&name, &old.site, dataset, vetted, &schema, settings);
+                            return Ok((Box::pin(overwritten).await?, true));
+                        }
                         let files = if vetted.is_in_place { Files::Purge } else { Files::KeepIfExternal };
                         catalog.release(&name, old, files).await?;
                     }
@@ -73,7 +82,7 @@ impl Catalog {
             Dataset::make_way(&store, &root).await?;
             // A drop that a crash cut short may have left rows in them.
             discard_shards(&store, &root).await?;
-            let base = Dataset::create(&store, &root, &schema, definition.shards, shard_by, streams).await?;
+            let base = Dataset::create(&store, &root, &schema, settings).await?;
             catalog.directory.mark_served(&name, &site).await?;
             Ok((catalog.serve(&name, base).await.map_err(Error::after_effect)?, true))
         })
@@ -153,8 +162,7 @@ impl Catalog {
     pub async fn undo_create(self: &Arc<Self>, table: &Table) -> Result<()> {
         let created = table.shards.base().dataset().clone();
         self.alone_in_turn(&table.name, |catalog, name| async move {
-            let incarnation = |dataset: &Dataset| dataset.settings().map(|settings| settings.incarnation.clone());
-            let is_same = |found: &Found| found.dataset().and_then(incarnation) == incarnation(&created);
+            let is_same = |found: &Found| found.dataset().and_then(Dataset::incarnation) == created.incarnation();
             match catalog.find(&name).await?.filter(|found| found.is_served() && is_same(found)) {
                 Some(found) => Box::pin(catalog.release(&name, found, Files::Purge)).await.map(drop),
                 None => Ok(()),
@@ -201,6 +209,26 @@ impl Catalog {
         .await
     }
 
+    /// One commit ends the old table and begins the new one, so a crash leaves the name to one of the two.
+    async fn overwrite_in_place(
+        &self,
+        name: &str,
+        old_site: &Site,
+        old: &Dataset,
+        vetted: Vetted,
+        schema: &TableSchema,
+        settings: Settings,
+    ) -> Result<Arc<Table>> {
+        self.directory.check_purge(name, old_site, old.store(), old.root()).await?;
+        self.close_for_good(name, false).await?;
+        maintenance::overwrite_table(old, schema, settings).await?;
+        let site = self.directory.enter(name, vetted, Arrival::Created).await?;
+        if old_site.is_listed() && !site.is_listed() {
+            self.directory.forget(name, old_site).await?;
+        }
+        self.open(name, &self.look_at(name, site).await?, Adoption::default()).await.map_err(Error::after_effect)
+    }
+
     async fn keep(&self, name: &str, old: &Found, asked: Vec<String>) -> Result<Arc<Table>> {
         let table = self.open(name, old, Adoption { key: asked.clone(), ..Adoption::as_it_is() }).await?;
         let key = key_names(table.schema());
@@ -231,19 +259,11 @@ impl Catalog {
             // Once closed, a table that another node has taken would be claimed back by the next call.
             table.shards.check_for_successors().await?;
         }
-        let table = self.open.write().remove(name);
-        if let Some(table) = table {
-            *table.takes_writes.write() = false;
-            let merged = if keeps_files { table.compact_for_good().await } else { Ok(()) };
-            table.close().await;
-            merged?;
-        }
+        self.close_for_good(name, keeps_files).await?;
         let Found { site, store, root, .. } = &found;
         let mut report = Report::default();
         match Dataset::latest(store, root).await?.filter(|_| is_ours || !keeps_files) {
-            Some(base) if base.settings().is_some() => {
-                report = maintenance::drop_table(store, base, keeps_files).await?
-            }
+            Some(base) if base.settings().is_some() => report = maintenance::drop_table(base, keeps_files).await?,
             Some(base) if !keeps_files => report.bytes_removed = base.purge().await?,
             _ => {}
         }
@@ -255,6 +275,14 @@ impl Catalog {
         store.cache().forget(|path| path.prefix_matches(root));
         self.directory.forget(name, site).await?;
         Ok(report)
+    }
+
+    async fn close_for_good(&self, name: &str, keeps_rows: bool) -> Result<()> {
+        let Some(table) = self.open.write().remove(name) else { return Ok(()) };
+        *table.takes_writes.write() = false;
+        let merged = if keeps_rows { table.compact_for_good().await } else { Ok(()) };
+        table.close().await;
+        merged
     }
 }
 

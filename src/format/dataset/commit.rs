@@ -49,8 +49,7 @@ impl Dataset {
     /// A create-only put also succeeds in a slot that a cleanup has emptied, so nothing may be
     /// removed on the word of the result alone, only on that of `Dataset::latest`.
     pub async fn commit(&self, edit: &Edit) -> Result<Option<Self>> {
-        let next = self.preview(edit)?;
-        if self.is_latest().await? { next.publish().await } else { Ok(None) }
+        self.commit_next(self.preview(edit)?).await
     }
 
     /// The version that `edit` would make. A job reads its new fragments through it, to index them.

@@ -11,39 +11,31 @@ use object_store::path::Path;
 
 use super::settings::CONFIG_KEY;
 use super::support::allow_managed_blobs;
-use super::{Dataset, MAX_SHARDS, ManifestFile, MemWal, Settings, State, Streams, purge};
+use super::{Dataset, MAX_SHARDS, ManifestFile, MemWal, Settings, State, purge};
 use crate::error::{Error, Result};
 use crate::format::file::FileVersion;
-use crate::schema::{FieldId, TableSchema};
+use crate::schema::TableSchema;
 use crate::store::{Created, Store};
 
 impl Dataset {
     /// Commits the first version of an empty table, with its MemWAL index, sharding spec and Pennon's settings.
-    pub async fn create(
-        store: &Store,
-        root: &Path,
-        schema: &TableSchema,
-        shards: u32,
-        shard_by: Option<FieldId>,
-        mut streams: Streams,
-    ) -> Result<Self> {
-        Self::check_shards(schema, shards)?;
+    pub async fn create(store: &Store, root: &Path, schema: &TableSchema, settings: Settings) -> Result<Self> {
+        Self::check_shards(schema, settings.shards)?;
         Self::make_way(store, root).await?;
-        let mut manifest = first_manifest(schema.lance().as_ref().clone(), Vec::new(), stable_file_version());
-        let version = purge::last_version(store, root).await? + 1;
-        manifest.version = version;
-        streams.feed.iter_mut().for_each(|feed| feed.seen = version);
-        let settings = Settings { shard_by, streams, ..Settings::new(schema, shards) };
-        manifest.config.insert(CONFIG_KEY.into(), settings.to_json());
-        let mut mem_wal = MemWal::new();
-        mem_wal.route(shard_by, shards);
-        Self::commit_first(store, root, manifest, vec![mem_wal.entry(version)]).await
+        let file = empty_table(schema, settings, purge::last_version(store, root).await? + 1)?;
+        Self::commit_first(store, root, file).await
+    }
+
+    /// As `commit`, but the next version is the first of another table, which has nothing of this one.
+    pub async fn overwrite(&self, schema: &TableSchema, settings: Settings) -> Result<Option<Self>> {
+        let file = empty_table(schema, Settings { state: State::Overwriting, ..settings }, self.version() + 1)?;
+        self.commit_next(Self::new(&self.store, &self.root, self.naming, file)?).await
     }
 
     /// Fails if a table is at `root`, unless it is one whose purge was cut short, which this finishes.
     pub async fn make_way(store: &Store, root: &Path) -> Result<()> {
         if let Some(old) = Self::latest(store, root).await? {
-            if old.settings().is_none_or(|settings| settings.state != State::Purging) {
+            if old.state() != Some(State::Purging) {
                 return Err(exists(root));
             }
             old.purge().await?;
@@ -70,35 +62,47 @@ impl Dataset {
         fragment: Fragment,
         indexes: Vec<IndexMetadata>,
     ) -> Result<Self> {
-        Self::commit_first(store, root, first_manifest(schema, vec![fragment], version), indexes).await
+        Self::commit_first(store, root, encode_first(first_manifest(schema, vec![fragment], version), indexes)?).await
     }
 
-    async fn commit_first(
-        store: &Store,
-        root: &Path,
-        mut manifest: Manifest,
-        indexes: Vec<IndexMetadata>,
-    ) -> Result<Self> {
-        manifest.update_max_fragment_id();
-        allow_managed_blobs(&mut manifest);
-        apply_feature_flags(&mut manifest, false, false)?;
-        let message = pb::Manifest::from(&manifest);
-        let operation = pb::transaction::Operation::Overwrite(pb::transaction::Overwrite {
-            fragments: message.fragments,
-            schema: message.fields,
-            schema_metadata: message.schema_metadata,
-            config_upsert_values: message.config,
-            initial_bases: Vec::new(),
-        });
-        let file = ManifestFile::encode(manifest, indexes, operation);
+    async fn commit_first(store: &Store, root: &Path, file: ManifestFile) -> Result<Self> {
         Self::new(store, root, ManifestNamingScheme::V2, file)?.publish().await?.ok_or_else(|| exists(root))
     }
 
+    pub(super) async fn commit_next(&self, next: Self) -> Result<Option<Self>> {
+        if self.is_latest().await? { next.publish().await } else { Ok(None) }
+    }
+
     /// Stores this version's manifest, unless another has its number.
-    pub(super) async fn publish(self) -> Result<Option<Self>> {
+    async fn publish(self) -> Result<Option<Self>> {
         let created = self.store.create(&self.manifest_path(), self.file.bytes.clone()).await?;
         Ok((created == Created::Ours).then_some(self))
     }
+}
+
+fn empty_table(schema: &TableSchema, mut settings: Settings, version: u64) -> Result<ManifestFile> {
+    let mut manifest = first_manifest(schema.lance().as_ref().clone(), Vec::new(), stable_file_version());
+    manifest.version = version;
+    settings.streams.feed.iter_mut().for_each(|feed| feed.seen = version);
+    manifest.config.insert(CONFIG_KEY.into(), settings.to_json());
+    let mut mem_wal = MemWal::new();
+    mem_wal.route(settings.shard_by, settings.shards);
+    encode_first(manifest, vec![mem_wal.entry(version)])
+}
+
+fn encode_first(mut manifest: Manifest, indexes: Vec<IndexMetadata>) -> Result<ManifestFile> {
+    manifest.update_max_fragment_id();
+    allow_managed_blobs(&mut manifest);
+    apply_feature_flags(&mut manifest, false, false)?;
+    let message = pb::Manifest::from(&manifest);
+    let operation = pb::transaction::Operation::Overwrite(pb::transaction::Overwrite {
+        fragments: message.fragments,
+        schema: message.fields,
+        schema_metadata: message.schema_metadata,
+        config_upsert_values: message.config,
+        initial_bases: Vec::new(),
+    });
+    Ok(ManifestFile::encode(manifest, indexes, operation))
 }
 
 fn first_manifest(schema: Schema, fragments: Vec<Fragment>, version: FileVersion) -> Manifest {

@@ -166,6 +166,15 @@ impl Dataset {
         self.settings.as_ref()
     }
 
+    pub fn state(&self) -> Option<State> {
+        Some(self.settings()?.state)
+    }
+
+    /// Differs between tables that have had the same name.
+    pub fn incarnation(&self) -> Option<&str> {
+        Some(&self.settings()?.incarnation)
+    }
+
     /// The columns, key and index specs of a base table.
     pub fn table_schema(&self) -> Result<TableSchema> {
         self.check_supported()?;

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
-use super::{Dataset, layout};
+use super::{Dataset, State, layout};
 use crate::error::{Error, Result};
 use crate::runtime::compute;
 use crate::store::Store;
@@ -27,7 +27,8 @@ pub(super) async fn last_version(store: &Store, root: &Path) -> Result<u64> {
 
 impl Dataset {
     /// Deletes the table's files, apart from its shards, and returns their size. This version goes
-    /// last, so that after a crash it still says that the table is being purged.
+    /// last, so that after a crash it still says that the table is being purged. The first version of a table that
+    /// overwrites another stays.
     pub async fn purge(&self) -> Result<u64> {
         const KINDS: [&str; 5] = [layout::BLOBS, layout::DATA, layout::DELETIONS, layout::INDEXES, layout::KEY_INDEXES];
         let (manifest, mut files, mut rest, mut last) = (self.manifest_path(), Vec::new(), Vec::new(), Vec::new());
@@ -35,7 +36,7 @@ impl Dataset {
             let folder = object.location.prefix_match(&self.root).and_then(|mut parts| parts.next());
             let Some(folder) = folder.map(|folder| folder.as_ref().to_owned()) else { continue };
             if object.location == manifest {
-                last.push(object);
+                last.extend((self.state() != Some(State::Overwriting)).then_some(object));
             } else if KINDS.contains(&folder.as_str()) {
                 files.push(object);
             } else if !folder.ends_with(layout::MEM_WAL_SUFFIX) {

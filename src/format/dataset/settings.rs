@@ -23,11 +23,20 @@ pub const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 pub enum State {
     /// Being adopted. Shards that stock Lance wrote may still hold rows.
     Draining,
+    /// The first version of a table that overwrites another, whose files and logged rows are still to be deleted.
+    Overwriting,
     Served,
     /// Dropped, with its files kept.
     Released,
     /// Dropped, with files still to delete.
     Purging,
+}
+
+impl State {
+    /// Whether a call for the table opens it.
+    pub fn takes_calls(self) -> bool {
+        matches!(self, Self::Overwriting | Self::Served)
+    }
 }
 
 /// A column or a nested field.

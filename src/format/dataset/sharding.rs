@@ -94,7 +94,7 @@ impl Dataset {
     }
 
     pub fn ids_of(&self, sharding: Sharding) -> Vec<Uuid> {
-        sharding.ids(self.settings().map_or("", |settings| &settings.incarnation))
+        sharding.ids(self.incarnation().unwrap_or_default())
     }
 
     /// Each with its bucket.

@@ -36,7 +36,7 @@ impl Folder {
 
     async fn create(&self, shards: u32) -> Dataset {
         let schema = TableSchema::define(&rows(0..0).schema(), &["id".into()], &[]).unwrap();
-        Dataset::create(&self.store, &self.root, &schema, shards, Some(0), Default::default()).await.unwrap()
+        Dataset::create(&self.store, &self.root, &schema, Settings::new(&schema, shards)).await.unwrap()
     }
 
     async fn stock(&self) -> lance::Dataset {

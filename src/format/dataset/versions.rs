@@ -8,7 +8,7 @@ use lance_table::io::commit::ManifestNamingScheme;
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
-use super::{Dataset, ManifestFile, layout};
+use super::{Dataset, ManifestFile, State, layout};
 use crate::error::{Error, Result};
 use crate::runtime::compute;
 use crate::store::Store;
@@ -47,6 +47,11 @@ impl Dataset {
             }
         }
         Ok(None)
+    }
+
+    /// As `latest`, for the table that the shards at `root` belong to. One that is overwriting another has none yet.
+    pub async fn owning_shards(store: &Store, root: &Path) -> Result<Option<Self>> {
+        Ok(Self::latest(store, root).await?.filter(|latest| latest.state() != Some(State::Overwriting)))
     }
 
     /// Another version of this dataset, if it is still there.

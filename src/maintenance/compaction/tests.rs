@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::budget::Budget;
 use crate::error::Error;
-use crate::format::dataset::{Dataset, Edit, layout, physical_rows};
+use crate::format::dataset::{self, Dataset, Edit, layout, physical_rows};
 use crate::format::file::data_path;
 use crate::format::shard_paths::{Numbered, ShardPaths};
 use crate::format::wal::{Origin, column_bytes};
@@ -42,7 +42,7 @@ impl Table {
         let indexes = [("id".into(), IndexKind::BTree), ("text".into(), IndexKind::Text(TextOptions::default()))];
         let schema = TableSchema::define(&columns, &["id".into()], &indexes).unwrap();
         let dataset =
-            Dataset::create(&store, &"t.lance".into(), &schema, 1, Some(0), Default::default()).await.unwrap();
+            Dataset::create(&store, &"t.lance".into(), &schema, dataset::Settings::new(&schema, 1)).await.unwrap();
         let settings = Settings::new(store.budget()).without_maintenance();
         let shards = ShardSet::open(dataset, settings, &Runtimes::current()).await.unwrap();
         Self { folder, base: Base::new(shards, Arc::default(), None), rows: BTreeMap::new() }

@@ -15,10 +15,10 @@ use arrow::json::LineDelimitedWriter;
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 
+use super::Progress;
 use super::survey::{Damage, Survey};
-use super::{Progress, is_served};
 use crate::error::{Error, Result};
-use crate::format::dataset::{Dataset, Version, layout};
+use crate::format::dataset::{Dataset, State, Version, layout};
 use crate::format::shard_paths::ShardPaths;
 use crate::runtime;
 use crate::segment::StoredSegment;
@@ -41,7 +41,7 @@ pub async fn repair(store: &Store, root: &Path, served: Option<&StoredSegment>, 
         (base, damaged) = repair.survey.versions(root).await?;
     }
     let base = match (base, damaged.last()) {
-        (Some(base), _) if is_served(&base) => base,
+        (Some(base), _) if base.state() == Some(State::Served) => base,
         (_, Some((_, error))) => {
             return Err(Error::Invalid(format!("{error}; no sound version is left to go back to")));
         }

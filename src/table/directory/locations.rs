@@ -167,7 +167,7 @@ fn taken(location: &str, holder: &str) -> Error {
 async fn check_no_table(store: &Store, root: &Path) -> Result<()> {
     match Dataset::latest(store, root).await? {
         None => Ok(()),
-        Some(base) if base.settings().is_some_and(|settings| settings.state == State::Released) => {
+        Some(base) if base.state() == Some(State::Released) => {
             let location = location_of(store, root);
             Err(Error::AlreadyExists(format!(
                 "a dropped table has kept its files at {location}; register or adopt it, and purge it to free the name"

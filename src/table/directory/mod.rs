@@ -13,15 +13,15 @@ mod remote;
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
+pub(super) use self::locations::Vetted;
+use self::locations::claim_of;
 pub use self::locations::location_of;
-use self::locations::{Vetted, claim_of};
 pub use self::placement::{Placement, Properties};
 use self::records::Records;
 pub use self::remote::RemoteCatalog;
 use super::names;
 use crate::error::Result;
-use crate::format::dataset::Dataset;
-use crate::maintenance;
+use crate::format::dataset::{Dataset, State};
 use crate::store::{StorageOptions, Store};
 
 /// What a node needs for the tables outside its own store.
@@ -147,7 +147,7 @@ impl Directory {
             None if self.holder(&self.home(name)).await?.is_some() => Ok(false),
             None => Ok(Dataset::latest(&self.store, &names::home_of(name))
                 .await?
-                .is_some_and(|base| maintenance::is_served(&base))),
+                .is_some_and(|base| base.state().is_some_and(State::takes_calls))),
         }
     }
 

@@ -179,8 +179,8 @@ enum Call {
 /// The same for two nodes only if they take a table's rows and keys to mean the same.
 fn stamp(shards: &ShardSet) -> u32 {
     let (base, schema) = (shards.base(), shards.schema());
-    let incarnation = base.dataset().settings().map(|settings| &settings.incarnation);
-    let meaning = (incarnation, base.dataset().shard_ids(), Column::all(schema.lance()), schema.indexes());
+    let meaning =
+        (base.dataset().incarnation(), base.dataset().shard_ids(), Column::all(schema.lance()), schema.indexes());
     crc32fast::hash(&serde_json::to_vec(&meaning).expect("it is plain data"))
 }
 
