@@ -7,6 +7,8 @@
 //! The engine takes its ids from `new_id`, the time of day from `now`, and intervals from
 //! `tokio::time`, so that `simulate` can replay a run from a seed.
 
+mod background;
+
 use std::cell::RefCell;
 use std::future::Future;
 use std::io;
@@ -24,6 +26,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
+pub use self::background::{Background, Hurry};
 use crate::error::Result;
 
 /// A read that holds the accepting thread for longer than this ...
@@ -42,7 +45,7 @@ thread_local! {
 #[derive(Clone, Debug)]
 pub struct Runtimes {
     pub query: Handle,
-    pub background: Handle,
+    pub background: Background,
     /// Held by the read that runs on its caller's thread, and says when the next may.
     shortcut: Arc<Mutex<Instant>>,
 }
@@ -61,16 +64,18 @@ impl Runtimes {
             builder.enable_all().thread_name(name);
             builder
         };
+        let low = keep(threads("background").on_thread_start(lower_priority).build()?);
         Ok(Self {
             query: keep(threads("query").build()?),
-            background: keep(threads("background").on_thread_start(lower_priority).build()?),
+            background: Background::new(low, keep(threads("hurried").build()?)),
             ..Self::current()
         })
     }
 
     /// Runs everything on the caller's runtime, whose clock a test can then control.
     pub fn current() -> Self {
-        Self { query: Handle::current(), background: Handle::current(), shortcut: Arc::new(Instant::now().into()) }
+        let background = Background::new(Handle::current(), Handle::current());
+        Self { query: Handle::current(), background, shortcut: Arc::new(Instant::now().into()) }
     }
 
     /// Runs a read. Dropping the future stops it at its next await.

@@ -133,9 +133,8 @@ impl Shard {
             return Err(Error::Unavailable(format!("{} was changed while it was being opened", base.root())));
         }
         let mut applier = apply::Applier::new(state.clone())?;
-        let background = &state.runtimes.background;
-        let mut tasks = vec![state.supervise(background, flush::run(state.clone()))];
-        tasks.extend((0..link::workers()).map(|_| state.supervise(background, link::run(state.clone()))));
+        let mut tasks = vec![state.supervise_in_background(flush::run(state.clone()))];
+        tasks.extend((0..link::workers()).map(|_| state.supervise_in_background(link::run(state.clone()))));
         let replayed_rows;
         (applier, replayed_rows) = applier.replay(fence).await?;
         feed::start(&state).await?;
@@ -143,12 +142,11 @@ impl Shard {
         let (requests, undecided) = mpsc::unbounded_channel();
         let (commands, queue) = mpsc::unbounded_channel();
         let (to_apply, durable) = mpsc::channel(1);
-        let here = tokio::runtime::Handle::current();
-        tasks.push(state.supervise(background, notes::keep_merging(state.clone())));
-        tasks.push(state.supervise(&here, sequencer::run(state.clone(), undecided, commands.clone())));
-        tasks.push(state.supervise(&here, commit::run(state.clone(), fence + 1, queue, to_apply)));
-        tasks.push(state.supervise(&here, applier.run(durable)));
-        tasks.push(state.supervise(&here, flush::freeze_when_due(state.clone(), commands)));
+        tasks.push(state.supervise_in_background(notes::keep_merging(state.clone())));
+        tasks.push(state.supervise(sequencer::run(state.clone(), undecided, commands.clone())));
+        tasks.push(state.supervise(commit::run(state.clone(), fence + 1, queue, to_apply)));
+        tasks.push(state.supervise(applier.run(durable)));
+        tasks.push(state.supervise(flush::freeze_when_due(state.clone(), commands)));
         Ok(Self { state, requests, replayed_rows, _tasks: tasks })
     }
 

@@ -10,7 +10,6 @@ use futures::FutureExt;
 use futures::future::try_join_all;
 use object_store::path::Path;
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -252,18 +251,25 @@ impl State {
     /// Starts a task whose error or panic fails the shard, and so reaches everyone who waits on it.
     pub fn supervise(
         self: &Arc<Self>,
-        runtime: &Handle,
         task: impl Future<Output = Result<()>> + Send + 'static,
     ) -> AbortOnDropHandle<()> {
-        let state = self.clone();
-        AbortOnDropHandle::new(runtime.spawn(async move {
-            let mut task = Box::pin(AssertUnwindSafe(task).catch_unwind());
-            match (&mut task).await {
-                Ok(Ok(())) => {}
-                Ok(Err(error)) => state.fail(error),
-                Err(_) => state.fail(Error::internal("a task of the shard panicked")),
-            }
-        }))
+        AbortOnDropHandle::new(tokio::spawn(self.clone().fail_with(task)))
+    }
+
+    pub fn supervise_in_background(
+        self: &Arc<Self>,
+        task: impl Future<Output = Result<()>> + Send + 'static,
+    ) -> AbortOnDropHandle<()> {
+        AbortOnDropHandle::new(self.runtimes.background.spawn(self.clone().fail_with(task)))
+    }
+
+    async fn fail_with(self: Arc<Self>, task: impl Future<Output = Result<()>>) {
+        let mut task = Box::pin(AssertUnwindSafe(task).catch_unwind());
+        match (&mut task).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => self.fail(error),
+            Err(_) => self.fail(Error::internal("a task of the shard panicked")),
+        }
     }
 }
 

@@ -22,6 +22,7 @@ use super::spread::{Company, Gathered, moved};
 use super::{Catalog, Change, Lane, Outcome, PATIENCE, Table, heal};
 use crate::error::{Error, Result};
 use crate::maintenance::{self, Adoption, Altering, Holds, Progress};
+use crate::runtime::Hurry;
 
 /// Rows are merged before the pause, until a round of that is this short or there have been so many.
 const SHORT_ROUND: Duration = Duration::from_millis(200);
@@ -111,6 +112,7 @@ pub struct Paused {
     changing: Changing,
     catalog: Arc<Catalog>,
     _writes: OwnedRwLockWriteGuard<()>,
+    _hurry: Hurry,
 }
 
 impl Catalog {
@@ -241,9 +243,12 @@ impl Changing {
         mut altering: Option<&mut Altering<'_>>,
         progress: &Progress,
     ) -> Result<Paused> {
+        let background = self.table.runtimes.background.clone();
         for _ in 0..MAX_ROUNDS {
-            let start = Instant::now();
+            // What is written during the last round is merged in the pause.
+            let (start, hurry) = (Instant::now(), background.hurry());
             self.table.merge_all(progress).await?;
+            drop(hurry);
             if let Some(altering) = &mut altering {
                 altering.prepare(progress).await?;
             }
@@ -254,9 +259,10 @@ impl Changing {
         // A change is no write, and must not be missed by a former owner's reads either.
         self.table.shards.outlast_predecessors().await;
         drop(self.table.seat.long_writes.write().await);
+        let hurry = background.hurry();
         let writes = self.table.seat.writes.clone().write_owned().await;
         self.table.merge_all(progress).await?;
-        Ok(Paused { changing: self, catalog: catalog.clone(), _writes: writes })
+        Ok(Paused { changing: self, catalog: catalog.clone(), _writes: writes, _hurry: hurry })
     }
 }
 

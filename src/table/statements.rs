@@ -112,6 +112,7 @@ impl Table {
 
     /// Changes a table that has no key, behind every write submitted so far. Returns the number of rows that passed.
     async fn amend(&self, filter: Option<Arc<Filter>>, successors: Successors) -> Result<usize> {
+        let _hurry = self.runtimes.background.hurry();
         self.flush(&Progress::default()).await?;
         let maintainer = self.maintainer.clone();
         let amend = async move {

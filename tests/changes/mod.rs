@@ -4,6 +4,7 @@ mod backfill;
 mod blobs;
 mod history;
 mod model;
+mod priority;
 mod schema;
 
 use std::collections::BTreeMap;

@@ -2,7 +2,8 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, ThreadId};
 
 use async_trait::async_trait;
 use futures::stream::{self, BoxStream};
@@ -61,12 +62,18 @@ pub struct Rule {
     met: CancellationToken,
     lifted: CancellationToken,
     refused: CancellationToken,
+    thread: Arc<OnceLock<ThreadId>>,
 }
 
 impl Rule {
     /// Waits until a request has met this rule.
     pub async fn met(&self) {
         self.met.cancelled().await;
+    }
+
+    /// The thread that made the first request to meet it.
+    pub fn thread(&self) -> Option<ThreadId> {
+        self.thread.get().copied()
     }
 
     pub fn is_in_force(&self) -> bool {
@@ -137,6 +144,7 @@ impl Faults {
             Some((pattern.fault, pattern.rule.clone()))
         });
         let Some((fault, rule)) = found else { return self.carry_out(request).await };
+        rule.thread.get_or_init(|| thread::current().id());
         let failure = || Error::Generic { store: "faults", source: format!("{fault:?} of {op:?} {path}").into() };
         if matches!(fault, Fault::LoseReply | Fault::StallReply) {
             let reply = self.carry_out(request).await;

@@ -227,7 +227,7 @@ async fn apply(tails: &mut [Tail]) -> Result<()> {
 impl Shard {
     /// Nothing takes its requests.
     fn following(state: &Arc<State>) -> Self {
-        let link = |_| state.supervise(&state.runtimes.background, link::run(state.clone()));
+        let link = |_| state.supervise_in_background(link::run(state.clone()));
         let _tasks = (0..link::workers()).map(link).collect();
         Self { state: state.clone(), requests: mpsc::unbounded_channel().0, replayed_rows: 0, _tasks }
     }
