@@ -26,7 +26,7 @@ use tokio_util::sync::CancellationToken;
 use self::calls::Peer;
 pub use self::map::Member;
 use self::map::{Layout, Map};
-pub use self::network::{ADDRESSEE, Grpc, Network, network_stack, pass};
+pub use self::network::{Grpc, Network, network_stack, pass};
 use self::records::Survey;
 use crate::error::{Error, Result};
 use crate::store::Store;

@@ -12,9 +12,9 @@ use async_trait::async_trait;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
-use pennon_client::Options;
 use pennon_client::proto::PeerMessage;
 use pennon_client::proto::pennon_client::PennonClient;
+use pennon_client::{NODE_HEADER, Options};
 use ring::digest::{SHA256, digest};
 use tonic::transport::Channel;
 use tonic::{Code, Request, Status};
@@ -23,9 +23,6 @@ use uuid::Uuid;
 use super::Member;
 use crate::error::{Error, Result};
 use crate::table::Messages;
-
-/// A header: only the node with this id is to take the request.
-pub const ADDRESSEE: &str = "pennon-node";
 
 /// A connection takes 256 calls at a time, and each stream of writes holds one.
 const CONNECTIONS: usize = 8;
@@ -85,7 +82,7 @@ impl Network for Grpc {
     fn call(&self, to: &Member, messages: BoxStream<'static, PeerMessage>) -> Messages {
         let (channel, mut request) = (self.channel(&to.address), Request::new(Outgoing(messages)));
         let bearer = self.key.as_ref().map(|key| ("authorization", format!("Bearer {}", pass(key, to.id))));
-        for (name, value) in bearer.into_iter().chain([(ADDRESSEE, to.id.to_string())]) {
+        for (name, value) in bearer.into_iter().chain([(NODE_HEADER, to.id.to_string())]) {
             request.metadata_mut().insert(name, value.parse().expect("it is plain text"));
         }
         let replies = async move {

@@ -9,11 +9,11 @@ pub mod text;
 pub mod vector;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field};
 
 pub use row_set::{Bits, RowId, RowSet};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::schema::IndexKind;
 
 /// A memtable's index of one column. The n-th row appended is row n of fragment 0.
@@ -39,6 +39,12 @@ impl LiveIndex {
             IndexKind::Text(options) => Self::Text(text::LiveText::new(options, column)?),
             IndexKind::BTree => Self::BTree(scalar::LiveBTree::new(column)?),
         })
+    }
+
+    /// As `new`, for an index that a user asks for.
+    pub fn check(kind: &IndexKind, column: &Field) -> Result<()> {
+        let refusal = |error: Error| Error::Invalid(format!("cannot index column '{}': {error}", column.name()));
+        Self::new(kind, column.data_type()).map(drop).map_err(refusal)
     }
 
     /// Cannot fail, because the rows are durable by now. A tombstone comes as a null.

@@ -14,7 +14,7 @@ use super::head::{Head, MAX_LOSSES, base_segment};
 use super::merge::{Source, merge};
 use super::{Keep, Progress, columns, keys, repeats};
 use crate::error::{Error, Result};
-use crate::format::dataset::{Column, Dataset, Edit, Settings, State, Streams, key_names};
+use crate::format::dataset::{Column, Dataset, Edit, Settings, State, Streams};
 use crate::index::RowSet;
 use crate::runtime::Runtimes;
 use crate::schema::{FieldId, TOMBSTONE, TableSchema};
@@ -59,7 +59,7 @@ pub async fn prepare(
             latest = Dataset::latest(store, root).await?;
         }
         let Some(dataset) = latest.take().map(Arc::new) else { return Ok(None) };
-        let declared = key_names(&dataset.table_schema()?);
+        let declared = dataset.table_schema()?.key_names();
         if !adoption.key.is_empty() && !declared.is_empty() && adoption.key != declared {
             return Err(refusal(&dataset, format!("its key is ({}), and a key cannot change", declared.join(", "))));
         }
@@ -100,7 +100,7 @@ fn refusal(dataset: &Dataset, reason: impl std::fmt::Display) -> Error {
 async fn begin(dataset: Arc<Dataset>, adoption: &Adoption) -> Result<()> {
     let (declared, earlier) = (dataset.table_schema()?, dataset.settings());
     let key =
-        [adoption.key.clone(), key_names(&declared), earlier.map(|earlier| earlier.key.clone()).unwrap_or_default()];
+        [adoption.key.clone(), declared.key_names(), earlier.map(|earlier| earlier.key.clone()).unwrap_or_default()];
     let key = key.into_iter().find(|key| !key.is_empty()).unwrap_or_default();
     if key.is_empty() && adoption.shards.is_none() && !dataset.has_mem_wal() {
         let hint = "name one with key=..., or pass shards=1 to serve it without one";

@@ -19,7 +19,7 @@ use super::head::Head;
 use super::staging::Staging;
 use super::{Maintainer, Progress, data_files};
 use crate::error::{Error, Result};
-use crate::format::dataset::{Column, Edit, Settings, key_names, layout};
+use crate::format::dataset::{Column, Edit, Settings, layout};
 use crate::index::{LiveIndex, RowId};
 use crate::query::filter::Expression;
 use crate::schema::{Alteration, Draft, FieldId, TableSchema};
@@ -70,8 +70,7 @@ impl Maintainer {
                 Alteration::Drop(name) => draft.drop(&name)?,
                 Alteration::AllowNulls(name) => draft.allow_nulls(&name)?,
                 Alteration::CreateIndex { column, kind, name, replace } => {
-                    LiveIndex::new(&kind, draft.schema.field(draft.schema.column(&column)?).data_type())
-                        .map_err(|error| Error::Invalid(format!("cannot index column '{column}': {error}")))?;
+                    LiveIndex::check(&kind, draft.schema.field(draft.schema.column(&column)?))?;
                     draft.create_index(&column, kind, name, replace)?;
                 }
                 Alteration::DropIndex(name) => draft.drop_index(&name)?,
@@ -210,7 +209,7 @@ impl Altering<'_> {
         let begun = schema.indexes().iter().map(|spec| &spec.name).filter(|name| goes(name));
         let settings = Settings {
             building: head.settings().building.iter().chain(begun).cloned().collect(),
-            key: key_names(schema),
+            key: schema.key_names(),
             columns: Column::all(schema.lance()),
             indexes: schema.indexes().to_vec(),
             ..head.settings().clone()

@@ -9,7 +9,7 @@ use lance_table::format::Fragment;
 
 use super::{blobs, columns, indexes, keys, repeats};
 use crate::error::{Error, Result};
-use crate::format::dataset::{Dataset, Edit, Settings, State, key_names};
+use crate::format::dataset::{Dataset, Edit, Settings, State};
 use crate::schema::{IndexSpec, TableSchema};
 use crate::segment::StoredSegment;
 
@@ -158,7 +158,7 @@ pub(super) fn check_same_table(dataset: &Dataset, known: Option<&Dataset>) -> Re
     let settings = dataset.settings().filter(has_shards).ok_or_else(|| gone(dataset))?;
     check_columns(dataset, known)?;
     let changed = |what: String| Error::Invalid(format!("another program has changed {what} of {}", dataset.root()));
-    if key_names(&dataset.table_schema()?) != settings.key {
+    if dataset.table_schema()?.key_names() != settings.key {
         return Err(changed("the key".into()));
     }
     let Some(known) = known else { return Ok(()) };

@@ -1,7 +1,6 @@
 //! Keeps the base table's indexes covering all its fragments, whoever wrote either.
 
 use std::collections::BTreeSet;
-use std::mem::discriminant;
 use std::sync::Arc;
 
 use futures::stream::BoxStream;
@@ -103,9 +102,7 @@ pub(super) async fn follow(head: &Head) -> Result<Edit> {
         let mut spec = settings.indexes.iter().find(|spec| spec.name == name).cloned();
         if let Some(foreign) = foreign_segment(dataset, name) {
             let foreign = dataset.stored_index(foreign);
-            let is_rival = |new: &IndexSpec, old: &IndexSpec| {
-                old.name != name && old.column == new.column && discriminant(&old.kind) == discriminant(&new.kind)
-            };
+            let is_rival = |new: &IndexSpec, old: &IndexSpec| old.name != name && old.rules_out(new.column, &new.kind);
             spec = spec_of(head, &foreign.metadata)
                 .await?
                 .filter(|new| !settings.indexes.iter().any(|old| is_rival(new, old)));

@@ -11,7 +11,7 @@ use lance_table::system_index::is_system_index;
 use super::head::Head;
 use super::{Maintainer, adopt};
 use crate::error::{Error, Result};
-use crate::format::dataset::{Column, Dataset, Edit, Settings, is_untrained, key_names};
+use crate::format::dataset::{Column, Dataset, Edit, Settings, is_untrained};
 use crate::schema::{FieldId, TableSchema};
 use crate::segment::StoredSegment;
 
@@ -50,7 +50,7 @@ impl Maintainer {
 fn restoration(head: &Head, past: &Dataset, schema: &TableSchema) -> Edit {
     let now = head.dataset();
     let settings = Settings {
-        key: key_names(schema),
+        key: schema.key_names(),
         columns: Column::all(schema.lance()),
         indexes: schema.indexes().to_vec(),
         // If another program committed that version, the next head looks for the keys that it repeats.

@@ -1,11 +1,9 @@
 //! The changes that a user can ask of a table's columns and indexes, and the schema that results.
 
-use std::mem::discriminant;
-
 use arrow::datatypes::Field;
 use lance_core::datatypes::Field as LanceField;
 
-use super::define::{defined_columns, refused};
+use super::storable::{defined_columns, refused};
 use super::{FieldId, IndexKind, IndexSpec, TableSchema};
 use crate::error::{Error, Result};
 
@@ -86,8 +84,7 @@ impl Draft {
 
     pub fn create_index(&mut self, column: &str, kind: IndexKind, name: Option<String>, replace: bool) -> Result<()> {
         let id = self.schema.column(column)?;
-        let is_rival = |old: &&IndexSpec| old.column == id && discriminant(&old.kind) == discriminant(&kind);
-        let rival = self.schema.indexes.iter().find(is_rival).cloned();
+        let rival = self.schema.indexes.iter().find(|old| old.rules_out(id, &kind)).cloned();
         let name = name.or(rival.as_ref().map(|rival| rival.name.clone()));
         let name = name.unwrap_or_else(|| IndexSpec::free_name(column, |name| self.has_index(name)));
         // Lance keeps the names that start so for its own bookkeeping.

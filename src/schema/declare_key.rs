@@ -3,7 +3,7 @@
 use lance_arrow::json::JsonEncoding;
 use lance_core::datatypes::{LANCE_UNENFORCED_PRIMARY_KEY, LANCE_UNENFORCED_PRIMARY_KEY_POSITION};
 
-use super::define::refused;
+use super::storable::refused;
 use super::{Keys, TableSchema};
 use crate::error::{Error, Result};
 

@@ -1,6 +1,7 @@
 //! The indexes that a table keeps in every layer.
 
 use std::fmt;
+use std::mem::discriminant;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,11 @@ pub struct IndexSpec {
 }
 
 impl IndexSpec {
+    /// A column has at most one index of each kind, whatever their options.
+    pub fn rules_out(&self, column: FieldId, kind: &IndexKind) -> bool {
+        self.column == column && discriminant(&self.kind) == discriminant(kind)
+    }
+
     /// Lance's own default name, with a number if that is taken.
     pub(super) fn free_name(column: &str, is_taken: impl Fn(&str) -> bool) -> String {
         let mut names =

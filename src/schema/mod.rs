@@ -7,6 +7,7 @@ mod declare_key;
 mod define;
 mod index_spec;
 mod key;
+mod storable;
 
 use std::sync::Arc;
 
@@ -16,9 +17,9 @@ use lance_core::datatypes::Schema as LanceSchema;
 pub use alter::{Alteration, Draft};
 pub use blob::{Blob, Descriptor, is_blob};
 pub use conform::Misfit;
-pub use define::fixed_bytes;
 pub use index_spec::{IndexKind, IndexSpec, Metric, TextOptions};
 pub use key::Keys;
+pub use storable::fixed_bytes;
 
 use crate::error::{Error, Result};
 
@@ -77,6 +78,10 @@ impl TableSchema {
     /// The key's columns, in key order. A table may have none.
     pub fn key(&self) -> &[FieldId] {
         &self.key
+    }
+
+    pub fn key_names(&self) -> Vec<String> {
+        self.key.iter().map(|&column| self.field(column).name().clone()).collect()
     }
 
     /// What a row takes even if it is all nulls.

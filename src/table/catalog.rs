@@ -16,7 +16,7 @@ use super::handover::Seat;
 use super::spread::Company;
 use super::{Table, heal, names};
 use crate::error::{Error, Result};
-use crate::format::dataset::{Dataset, State, key_names};
+use crate::format::dataset::{Dataset, State};
 use crate::maintenance::{self, Adoption};
 use crate::runtime::Runtimes;
 use crate::shard::Settings;
@@ -183,7 +183,7 @@ impl Catalog {
             catalog.open(&name, &catalog.find(&name).await?.ok_or_else(|| missing(&name))?, adoption).await
         });
         let table = self.up_to_date(table.await?).await;
-        let key = key_names(table.schema());
+        let key = table.schema().key_names();
         if !asked.is_empty() && asked != key {
             return Err(Error::Invalid(format!("the key of table '{name}' is {key:?}, not {asked:?}")));
         }

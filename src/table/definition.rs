@@ -3,7 +3,7 @@
 use arrow::datatypes::SchemaRef;
 
 use super::StreamOptions;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::format::dataset::{Dataset, Streams};
 use crate::index::LiveIndex;
 use crate::schema::{FieldId, IndexKind, TableSchema};
@@ -38,9 +38,7 @@ impl Definition {
         let schema = TableSchema::define(&self.columns, &self.key, &self.indexes)?;
         Dataset::check_shards(&schema, self.shards)?;
         for spec in schema.indexes() {
-            let field = schema.field(spec.column);
-            LiveIndex::new(&spec.kind, field.data_type())
-                .map_err(|error| Error::Invalid(format!("cannot index column '{}': {error}", field.name())))?;
+            LiveIndex::check(&spec.kind, schema.field(spec.column))?;
         }
         let column = self.shard_by.as_ref().map(|name| schema.shard_column(name)).transpose()?;
         let column = column.or(schema.key().first().copied());

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use super::{Catalog, Table};
 use crate::error::{Error, Result};
-use crate::format::dataset::{Dataset, key_names};
+use crate::format::dataset::Dataset;
 use crate::maintenance;
 
 impl Catalog {
     /// Refuses, as adoption does, a key that is null in some row or the same in two. Asking again for the same does nothing.
     pub async fn declare_key(self: &Arc<Self>, name: &str, key: Vec<String>) -> Result<Arc<Table>> {
-        self.reroute(name, move |table| match key_names(table.schema()) {
+        self.reroute(name, move |table| match table.schema().key_names() {
             _ if key.is_empty() => Err(Error::invalid("a key needs a column")),
             known if known == key => Ok(None),
             known if known.is_empty() => {

@@ -10,11 +10,11 @@ use arrow::datatypes::{DataType, Field};
 use memchr::{memchr, memchr2};
 
 use super::by_column::{self, IsValue};
-use super::column::{Column, find_field};
+use super::column::Column;
 use super::literal::{Literal, Token};
 use super::sample::Sample;
 use super::text::{Chunk, Records, Text};
-use super::{Pieces, Target, find_name, quoted};
+use super::{Pieces, Target, find_field, find_name, quoted};
 
 fn chunks(text: Text, is_value: impl IsValue) -> impl Iterator<Item = Result<Chunk>> {
     objects(text).flat_map(move |chunk| match chunk.and_then(|chunk| by_column::in_rows(chunk, &is_value)) {

@@ -10,6 +10,7 @@ mod dates;
 mod guess;
 mod json;
 mod literal;
+mod names;
 mod numbers;
 mod pandas;
 mod sample;
@@ -31,10 +32,14 @@ use encoding_rs::Encoding;
 
 pub use arguments::{parse_keys, parse_parameter, parse_vector};
 pub use column::with_value;
+pub use names::storable;
+use names::{find_field, find_name};
 pub use sample::{Sampled, sample};
 pub use source::Source;
 pub use target::Target;
 use text::Text;
+
+use super::output::shortened;
 
 /// Large enough to amortise a request, and small enough that those in flight take little memory.
 const PIECE_BYTES: usize = 2 << 20;
@@ -138,28 +143,7 @@ fn seekable(mut reader: Reader) -> Result<File> {
     Ok(copy)
 }
 
-/// A name without what people vary: case, spaces and punctuation.
-fn loosely(name: &str) -> String {
-    name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
-}
-
-/// Lance reads points and backticks as part of a path, so a column's name has neither.
-pub fn storable(name: &str) -> String {
-    name.replace(['.', '`'], "_")
-}
-
-/// The one of `names` that `given` means, if it means only one.
-fn find_name(names: &[impl AsRef<str>], given: &str) -> Option<usize> {
-    let exactly = |given: &str| names.iter().position(|name| name.as_ref() == given);
-    exactly(given).or_else(|| exactly(&storable(given))).or_else(|| {
-        let given = Some(loosely(given)).filter(|given| !given.is_empty())?;
-        let mut alike = (0..names.len()).filter(|&position| loosely(names[position].as_ref()) == given);
-        alike.next().filter(|_| alike.next().is_none())
-    })
-}
-
 /// The start of a value, for a message.
 fn quoted(text: &str) -> String {
-    let shown: String = text.chars().take(60).collect();
-    format!("'{shown}{}'", if shown.len() < text.len() { "…" } else { "" })
+    format!("'{}'", shortened(text.into(), 60))
 }

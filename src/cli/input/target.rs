@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::{Context, Error, Result, anyhow};
 use arrow::array::{Array, RecordBatch};
 
-use super::column::{find_field, with_value};
-use super::{Piece, Spelling, find_name, quoted};
+use super::column::with_value;
+use super::{Piece, Spelling, find_field, find_name, quoted};
 use crate::cli::output::note_once;
 use crate::schema::TableSchema;
 
@@ -62,7 +62,7 @@ impl Target {
         columns.extend(self.table.key());
         columns.sort();
         columns.dedup();
-        Ok(TableSchema::described(&self.table.project(&columns), &self.key_names())?)
+        Ok(TableSchema::described(&self.table.project(&columns), &self.table.key_names())?)
     }
 
     /// A file's own values in the column count for more than its folder's name.
@@ -74,10 +74,6 @@ impl Target {
             return Ok(rows);
         }
         with_value(&rows, field, value).with_context(in_folder)
-    }
-
-    pub fn key_names(&self) -> Vec<String> {
-        self.table.key().iter().map(|&column| self.table.field(column).name().clone()).collect()
     }
 
     pub fn is_partition(&self, column: &str) -> bool {

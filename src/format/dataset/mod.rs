@@ -35,7 +35,7 @@ use uuid::Uuid;
 pub use commit::Edit;
 pub use deletions::write_deletions;
 pub use mem_wal::MAX_SHARDS;
-pub use settings::{Column, DEFAULT_RETENTION, Settings, State, key_names};
+pub use settings::{Column, DEFAULT_RETENTION, Settings, State};
 pub use sharding::{Retired, Sharding};
 pub use streams::{Feed, Streams};
 pub use tags::Tag;

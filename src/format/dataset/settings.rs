@@ -114,7 +114,7 @@ impl Settings {
             incarnation: runtime::new_id().to_string(),
             state: State::Served,
             adopted: false,
-            key: key_names(schema),
+            key: schema.key_names(),
             columns: Column::all(schema.lance()),
             shards,
             shard_by: schema.key().first().copied(),
@@ -144,8 +144,4 @@ impl Settings {
     pub(super) fn to_json(&self) -> String {
         serde_json::to_string(self).expect("the settings are plain data")
     }
-}
-
-pub fn key_names(schema: &TableSchema) -> Vec<String> {
-    schema.key().iter().map(|&column| schema.field(column).name().clone()).collect()
 }

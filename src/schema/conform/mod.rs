@@ -17,7 +17,7 @@ use arrow::compute::kernels::length::length;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Int64Type, Schema};
 use arrow::error::ArrowError;
 
-use super::define::fixed_bytes;
+use super::storable::fixed_bytes;
 use super::{Descriptor, TableSchema, is_blob, unknown_column};
 use crate::error::{Error, Result};
 

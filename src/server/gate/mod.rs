@@ -36,7 +36,6 @@ use super::listener::Connection;
 use super::metrics;
 use super::rest::Failure;
 use super::routes::Routes;
-use crate::cluster::ADDRESSEE;
 use crate::error::Error;
 use crate::table::Catalog;
 
@@ -83,7 +82,7 @@ impl Gate {
             (true, None) => return refuse(request, Status::unimplemented("this node has no such call")),
             (false, _) => Routes::body_at(path),
         };
-        if request.headers().get(ADDRESSEE).is_some_and(|id| *id != self.routes.id) {
+        if request.headers().get(pennon_client::NODE_HEADER).is_some_and(|id| *id != self.routes.id) {
             return refuse(request, Error::Moved("another node answers at that address".into()).into());
         }
         let is_from_peer = matches!(shape, Shape::Grpc(rpc) if rpc.name == "Peer");

@@ -8,7 +8,6 @@ use serde_json::{Value, json};
 use super::parts::Parts;
 use super::{Call, Failure, Outcome, history, reply};
 use crate::error::Error;
-use crate::format::dataset::key_names;
 use crate::runtime::compute_if_large;
 use crate::server::access::Right;
 use crate::server::convert;
@@ -109,7 +108,7 @@ pub(super) async fn merge_insert(call: &mut Call) -> Outcome {
     if update_matched.is_none() && delete_others.is_none() && !insert_missing {
         return Err(Failure::invalid("the merge neither updates, inserts nor deletes"));
     }
-    let (key, bytes) = (key_names(table.schema()), call.bytes().await?);
+    let (key, bytes) = (table.schema().key_names(), call.bytes().await?);
     let size = call.caller.make_room(&bytes).await?.bytes.max(bytes.len());
     let rows = compute_if_large(size, move || convert::batch(bytes)).await?;
     let merge = MergeInsert { rows, update_matched, insert_missing, delete_others };

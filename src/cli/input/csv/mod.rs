@@ -13,10 +13,10 @@ use arrow::datatypes::{DataType, FieldRef};
 pub use cells::split;
 use header::Header;
 
-use super::column::{Column, batch, find_field};
+use super::column::{Column, batch};
 use super::sample::Sample;
 use super::text::{Chunk, Records, Text};
-use super::{PIECE_BYTES, Pieces, Spelling, Target, dates, numbers};
+use super::{PIECE_BYTES, Pieces, Spelling, Target, dates, find_field, numbers};
 use crate::cli::output::note_once;
 
 /// A number or a date that shows how the file spells them is looked for in this many rows.
@@ -94,7 +94,7 @@ impl Layout {
 
 pub fn pieces(mut text: Text, target: &Target) -> Result<Pieces> {
     let fields = target.table.arrow().fields();
-    let key: Vec<_> = target.key_names().into_iter().filter(|name| !target.is_partition(name)).collect();
+    let key: Vec<_> = target.table.key_names().into_iter().filter(|name| !target.is_partition(name)).collect();
     let names: Vec<_> = fields.iter().map(|field| field.name().clone()).collect();
     let Some(header) = Header::find(&mut text, &key, &names)? else { return Ok(Box::new(std::iter::empty())) };
     let line = || format!("line {}", text.lines_read.max(1));

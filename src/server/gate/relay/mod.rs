@@ -23,7 +23,7 @@ use tower::ServiceExt;
 use self::reply::{frames, whole_messages};
 use self::routable::Routable;
 use super::{Caller, Failure, Routes, Shape};
-use crate::cluster::{ADDRESSEE, Grpc, Member, Membership};
+use crate::cluster::{Grpc, Member, Membership};
 use crate::error::Error;
 use crate::server::Keys;
 
@@ -116,7 +116,7 @@ impl Relay {
         head.headers.insert(HeaderName::from_static(RELAYED), HeaderValue::from_static("1"));
         // A node of another store may have got the address, and would acknowledge a write to its own table.
         let id = HeaderValue::try_from(id.to_string()).expect("an id is plain text");
-        head.headers.insert(HeaderName::from_static(ADDRESSEE), id);
+        head.headers.insert(HeaderName::from_static(pennon_client::NODE_HEADER), id);
         head.extensions.clear();
         (head.version, head.uri) =
             (Version::HTTP_2, head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default());

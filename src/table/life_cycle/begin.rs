@@ -1,36 +1,15 @@
-//! How tables come and go: created, declared or registered, and dropped, purged or deregistered.
-//!
-//! A name's entry is written before its dataset and removed after it. So a crash leaves at worst a
-//! table that is only declared, which can be created or dropped again.
+//! Gives a name to a table: a new one, one that another program is to write, or one that exists.
 
 use std::sync::Arc;
 
-use super::catalog::{Found, missing};
-use super::directory::{Arrival, Placement, Site, Vetted};
-use super::{Catalog, Definition, Table};
+use super::{Files, Mode};
 use crate::error::{Error, Result};
-use crate::format::dataset::{Dataset, Settings, key_names};
-use crate::maintenance::{self, Adoption, Report};
+use crate::format::dataset::{Dataset, Settings};
+use crate::maintenance::{self, Adoption};
 use crate::schema::TableSchema;
 use crate::shard::discard_shards;
-
-/// What to do if the name is taken.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Mode {
-    #[default]
-    Create,
-    ExistOk,
-    Overwrite,
-}
-
-/// What becomes of the files when a name goes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Files {
-    /// They stay if the table is external: adopted, registered, or created at a location.
-    KeepIfExternal,
-    Keep,
-    Purge,
-}
+use crate::table::directory::{Arrival, Placement, Site, Vetted};
+use crate::table::{Catalog, Definition, Found, Table};
 
 impl Catalog {
     pub async fn create(self: &Arc<Self>, name: &str, definition: Definition) -> Result<Arc<Table>> {
@@ -52,7 +31,7 @@ impl Catalog {
             let old = catalog.find(&name).await?.filter(Found::exists);
             match (old.as_ref().filter(|old| old.dataset().is_some()), mode) {
                 (Some(_), Mode::Create) => return Err(exists(&name)),
-                (Some(old), Mode::ExistOk) => return Ok((catalog.keep(&name, old, key_names(&schema)).await?, false)),
+                (Some(old), Mode::ExistOk) => return Ok((catalog.keep(&name, old, schema.key_names()).await?, false)),
                 _ => {}
             }
             let site = match old {
@@ -151,31 +130,6 @@ impl Catalog {
         .await
     }
 
-    /// An external table keeps its files, with every row merged into them, unless `purge` is set. A Lance table that
-    /// merely lies in the store is not Pennon's to drop.
-    pub async fn drop_table(self: &Arc<Self>, name: &str, purge: bool) -> Result<Report> {
-        let files = if purge { Files::Purge } else { Files::KeepIfExternal };
-        Ok(self.remove_if(name, files, Found::is_served).await?.1)
-    }
-
-    /// Purges a table that could not be given its first rows, unless its name has passed to another table since.
-    pub async fn undo_create(self: &Arc<Self>, table: &Table) -> Result<()> {
-        let created = table.shards.base().dataset().clone();
-        self.alone_in_turn(&table.name, |catalog, name| async move {
-            let is_same = |found: &Found| found.dataset().and_then(Dataset::incarnation) == created.incarnation();
-            match catalog.find(&name).await?.filter(|found| found.is_served() && is_same(found)) {
-                Some(found) => Box::pin(catalog.release(&name, found, Files::Purge)).await.map(drop),
-                None => Ok(()),
-            }
-        })
-        .await
-    }
-
-    /// Frees any name that `tables_in` lists, and tells where it led.
-    pub async fn remove(self: &Arc<Self>, name: &str, files: Files) -> Result<(Site, Report)> {
-        self.remove_if(name, files, Found::exists).await
-    }
-
     /// Runs `give` in the name's turn, while its namespace stays. An overwrite needs all of the old table's shards here.
     async fn give_name<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
         self: &Arc<Self>,
@@ -191,22 +145,6 @@ impl Catalog {
             }
         };
         if mode == Mode::Overwrite { self.alone_in_turn(name, change).await } else { self.in_turn(name, change).await }
-    }
-
-    async fn remove_if(
-        self: &Arc<Self>,
-        name: &str,
-        files: Files,
-        is_table: fn(&Found) -> bool,
-    ) -> Result<(Site, Report)> {
-        self.alone_in_turn(name, move |catalog, name| async move {
-            let site = catalog.directory.find_or_recall(&name).await?.ok_or_else(|| missing(&name))?;
-            if !site.is_listed() && !is_table(&catalog.look_at(&name, site.clone()).await?) {
-                return Err(missing(&name));
-            }
-            Ok((site.clone(), catalog.release_site(&name, site, files).await?))
-        })
-        .await
     }
 
     /// One commit ends the old table and begins the new one, so a crash leaves the name to one of the two.
@@ -231,58 +169,11 @@ impl Catalog {
 
     async fn keep(&self, name: &str, old: &Found, asked: Vec<String>) -> Result<Arc<Table>> {
         let table = self.open(name, old, Adoption { key: asked.clone(), ..Adoption::as_it_is() }).await?;
-        let key = key_names(table.schema());
+        let key = table.schema().key_names();
         if !asked.is_empty() && asked != key {
             return Err(Error::AlreadyExists(format!("table '{name}' already exists, with the key {key:?}")));
         }
         Ok(table)
-    }
-
-    async fn release_site(&self, name: &str, site: Site, files: Files) -> Result<Report> {
-        let keeps_files = files == Files::Keep || files == Files::KeepIfExternal && site.is_external() == Some(true);
-        // Such a table is only a name, so its store need not be within reach.
-        if keeps_files && !site.is_held() && !site.is_home() {
-            return self.directory.forget(name, &site).await.map(|()| Report::default());
-        }
-        Box::pin(self.release(name, self.look_at(name, site).await?, files)).await
-    }
-
-    async fn release(&self, name: &str, found: Found, files: Files) -> Result<Report> {
-        let keeps_files = files == Files::Keep || files == Files::KeepIfExternal && found.is_external();
-        if !keeps_files {
-            self.directory.check_purge(name, &found.site, &found.store, &found.root).await?;
-        }
-        // A table at home would still show under its name, unless it is marked as dropped.
-        let is_ours = found.is_served() || found.site.is_home() && found.base.is_some() && found.state().is_none();
-        if keeps_files && is_ours {
-            let table = self.open(name, &found, Adoption::as_it_is()).await?;
-            // Once closed, a table that another node has taken would be claimed back by the next call.
-            table.shards.check_for_successors().await?;
-        }
-        self.close_for_good(name, keeps_files).await?;
-        let Found { site, store, root, .. } = &found;
-        let mut report = Report::default();
-        match Dataset::latest(store, root).await?.filter(|_| is_ours || !keeps_files) {
-            Some(base) if base.settings().is_some() => report = maintenance::drop_table(base, keeps_files).await?,
-            Some(base) if !keeps_files => report.bytes_removed = base.purge().await?,
-            _ => {}
-        }
-        if !keeps_files {
-            // After a stall, these may be the shards of another node's new table.
-            Dataset::make_way(store, root).await?;
-            report.bytes_removed += discard_shards(store, root).await?;
-        }
-        store.cache().forget(|path| path.prefix_matches(root));
-        self.directory.forget(name, site).await?;
-        Ok(report)
-    }
-
-    async fn close_for_good(&self, name: &str, keeps_rows: bool) -> Result<()> {
-        let Some(table) = self.open.write().remove(name) else { return Ok(()) };
-        *table.takes_writes.write() = false;
-        let merged = if keeps_rows { table.compact_for_good().await } else { Ok(()) };
-        table.close().await;
-        merged
     }
 }
 

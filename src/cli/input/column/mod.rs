@@ -2,22 +2,22 @@
 //!
 //! Values are built in the widest type of their kind. `schema` then narrows them, as it does for any client.
 
+mod nested;
+
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use arrow::array::timezone::Tz;
 use arrow::array::{
-    ArrayRef, BinaryBuilder, BooleanBuilder, Decimal256Builder, Float64Array, Int64Builder, ListArray,
-    NullBufferBuilder, RecordBatch, StringBuilder, StructArray, UInt64Builder,
+    ArrayRef, BinaryBuilder, BooleanBuilder, Decimal256Builder, Float64Array, Int64Builder, NullBufferBuilder,
+    RecordBatch, StringBuilder, UInt64Builder,
 };
-use arrow::buffer::OffsetBuffer;
 use arrow::compute::cast;
-use arrow::datatypes::{DECIMAL256_MAX_PRECISION, DataType, Field, Fields, Schema, TimeUnit};
+use arrow::datatypes::{DECIMAL256_MAX_PRECISION, DataType, Field, TimeUnit};
 
 use super::guess::Guess;
 use super::literal::{Literal, Token};
-use super::{Spelling, dates, find_name, numbers, quoted};
-use crate::schema::unknown_column;
+use super::{Spelling, dates, numbers, quoted};
 
 /// What exports write for a missing value. In a string column, these are text like any other.
 pub const NULL_WORDS: [&str; 9] = ["", "NULL", "null", "None", "NA", "N/A", "n/a", "#N/A", "\\N"];
@@ -34,33 +34,15 @@ pub enum Column {
     Decimal(Decimal256Builder, i8),
     /// In micro- or nanoseconds, as the type says.
     Temporal(Int64Builder, DataType, Option<Tz>),
-    List(List),
+    List(nested::List),
     /// A list of pairs, which may also be written as an object.
-    Map(List),
-    Struct(Struct),
-}
-
-pub struct List {
-    items: Box<Column>,
-    lengths: Vec<usize>,
-    nulls: NullBufferBuilder,
-}
-
-pub struct Struct {
-    fields: Fields,
-    columns: Vec<Column>,
-    nulls: NullBufferBuilder,
-    given: Vec<bool>,
+    Map(nested::List),
+    Struct(nested::Struct),
 }
 
 impl Column {
     pub fn new(field: &Field) -> Self {
         use DataType::*;
-        let list = |item| self::List {
-            items: Box::new(Self::new(item)),
-            lengths: Vec::new(),
-            nulls: NullBufferBuilder::new(0),
-        };
         let fine = |unit: &TimeUnit| TimeUnit::Microsecond.max(*unit);
         let temporal = |data_type, zone| Self::Temporal(Int64Builder::new(), data_type, zone);
         match field.data_type() {
@@ -78,14 +60,9 @@ impl Column {
             Date32 | Date64 => temporal(Timestamp(TimeUnit::Microsecond, None), None),
             Time32(unit) | Time64(unit) => temporal(Time64(fine(unit)), None),
             Duration(unit) => temporal(Duration(fine(unit)), None),
-            List(item) | LargeList(item) | FixedSizeList(item, _) => Self::List(list(item)),
-            Map(entries, _) => Self::Map(list(entries)),
-            Struct(fields) => Self::Struct(self::Struct {
-                columns: fields.iter().map(|field| Self::new(field)).collect(),
-                fields: fields.clone(),
-                nulls: NullBufferBuilder::new(0),
-                given: Vec::new(),
-            }),
+            List(item) | LargeList(item) | FixedSizeList(item, _) => Self::List(nested::List::new(item)),
+            Map(entries, _) => Self::Map(nested::List::new(entries)),
+            Struct(fields) => Self::Struct(nested::Struct::new(fields)),
             _ => Self::Text(StringBuilder::new(), field.is_nullable()),
         }
     }
@@ -112,14 +89,8 @@ impl Column {
                 nulls.append_null();
             }
             Self::Decimal(values, _) => values.append_null(),
-            Self::List(list) | Self::Map(list) => {
-                list.lengths.push(0);
-                list.nulls.append_null();
-            }
-            Self::Struct(record) => {
-                record.columns.iter_mut().for_each(Self::push_null);
-                record.nulls.append_null();
-            }
+            Self::List(list) | Self::Map(list) => list.push_null(),
+            Self::Struct(record) => record.push_null(),
         }
     }
 
@@ -216,17 +187,7 @@ impl Column {
             }
             (_, Self::Json(values) | Self::Text(values, true)) => values.append_value(literal.raw()?),
             (Token::List, Self::List(list) | Self::Map(list)) => list.push(literal, spelling)?,
-            (Token::Object, Self::Map(list)) => {
-                let Self::Struct(pairs) = list.items.as_mut() else { unreachable!("a map's entries are structs") };
-                let before = pairs.nulls.len();
-                literal.object(|key, value| {
-                    pairs.nulls.append_non_null();
-                    pairs.columns[0].push_text(key, spelling)?;
-                    pairs.columns[1].push_literal(value, spelling)
-                })?;
-                list.lengths.push(pairs.nulls.len() - before);
-                list.nulls.append_non_null();
-            }
+            (Token::Object, Self::Map(list)) => list.push_pairs(literal, spelling)?,
             (Token::Object, Self::Struct(record)) => record.push(literal, spelling)?,
             (_, column) => bail!("expected {}, found {}", column.kind(), quoted(literal.raw()?)),
         }
@@ -255,77 +216,10 @@ impl Column {
                 Arc::new(values.finish().with_precision_and_scale(DECIMAL256_MAX_PRECISION, scale)?)
             }
             Self::Temporal(mut values, data_type, _) => cast(&values.finish(), &data_type)?,
-            Self::List(mut list) | Self::Map(mut list) => {
-                let items = list.items.finish()?;
-                let item = Arc::new(Field::new_list_field(items.data_type().clone(), true));
-                Arc::new(ListArray::try_new(
-                    item,
-                    OffsetBuffer::from_lengths(list.lengths),
-                    items,
-                    list.nulls.finish(),
-                )?)
-            }
-            Self::Struct(mut record) => {
-                let names = record.fields.iter().map(|field| field.name());
-                let (schema, columns, _) = batch(names.zip(record.columns))?.into_parts();
-                Arc::new(StructArray::try_new(schema.fields().clone(), columns, record.nulls.finish())?)
-            }
+            Self::List(list) | Self::Map(list) => list.finish()?,
+            Self::Struct(record) => record.finish()?,
         })
     }
-}
-
-impl List {
-    fn push(&mut self, list: &mut Literal, spelling: Spelling) -> Result<()> {
-        let length = if let Column::Float(values, nulls) = self.items.as_mut()
-            && let Some(length) = list.floats(values)
-        {
-            nulls.append_n_non_nulls(length);
-            length
-        } else {
-            list.list(|item| self.items.push_literal(item, spelling))?
-        };
-        self.lengths.push(length);
-        self.nulls.append_non_null();
-        Ok(())
-    }
-}
-
-impl Struct {
-    /// Which fields the last object gave.
-    pub fn given(&self) -> &[bool] {
-        &self.given
-    }
-
-    fn push(&mut self, object: &mut Literal, spelling: Spelling) -> Result<()> {
-        self.given.clear();
-        self.given.resize(self.fields.len(), false);
-        let mut next = 0;
-        object.object(|name, value| {
-            // Members mostly come in the table's order.
-            let position = match self.fields.get(next) {
-                Some(field) if field.name() == name => next,
-                _ => match self.fields.find(name) {
-                    Some((position, _)) => position,
-                    None => find_field(&self.fields, name)?,
-                },
-            };
-            next = position + 1;
-            ensure!(!std::mem::replace(&mut self.given[position], true), "column '{name}' is given twice");
-            self.columns[position].push_literal(value, spelling).with_context(|| format!("column '{name}'"))
-        })?;
-        self.columns
-            .iter_mut()
-            .zip(&self.given)
-            .filter(|(_, given)| !**given)
-            .for_each(|(column, _)| column.push_null());
-        self.nulls.append_non_null();
-        Ok(())
-    }
-}
-
-pub fn find_field(fields: &Fields, name: &str) -> Result<usize> {
-    let names: Vec<_> = fields.iter().map(|field| field.name()).collect();
-    find_name(&names, name).ok_or_else(|| anyhow!("{}", unknown_column(name, &Schema::new(fields.clone()))))
 }
 
 pub fn batch<'a>(columns: impl Iterator<Item = (&'a String, Column)>) -> Result<RecordBatch> {
