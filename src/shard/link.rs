@@ -7,11 +7,12 @@ use tokio::sync::Semaphore;
 
 use super::state::State;
 use crate::error::{Error, Result};
+use crate::index::vector::LINK_BATCH;
 use crate::runtime::compute;
 
-/// A few milliseconds of work, after which another shard gets a turn.
-const ROWS_PER_TURN: usize = 256;
-/// A shorter tail is left this long to grow, so that a trickle of writes does not wake a thread for each.
+/// A shorter tail than this is left to grow, since a batch costs less for each row the larger it is. The tail counts
+/// the batch that another worker may have in hand.
+const LONG_TAIL: usize = 2 * LINK_BATCH;
 const PATIENCE: Duration = Duration::from_millis(50);
 
 /// One thread for each core links, however many shards there are.
@@ -28,13 +29,13 @@ pub(super) async fn run(state: Arc<State>) -> Result<()> {
         state.wait(&state.reshaped, || (!waits_for_replay(&state)).then_some(())).await?;
         let is_due = || {
             let layers = state.layers.load();
-            (layers.unlinked() >= ROWS_PER_TURN || !layers.frozen().is_empty()).then_some(())
+            (layers.unlinked() >= LONG_TAIL || !layers.frozen().is_empty()).then_some(())
         };
         let _ = tokio::time::timeout(PATIENCE, state.wait(&state.reshaped, is_due)).await;
         let turn = TURNS.acquire().await.map_err(Error::internal)?;
         let layers = state.layers.load_full();
         let linked =
-            compute(move || Ok(layers.memtables.iter().any(|memtable| memtable.rows.link(ROWS_PER_TURN)))).await?;
+            compute(move || Ok(layers.memtables.iter().any(|memtable| memtable.rows.link(LINK_BATCH)))).await?;
         drop(turn);
         if linked {
             state.progressed.notify_waiters();

@@ -226,7 +226,7 @@ pub(super) struct Probe<'a> {
     pub dimensions: f64,
     pub squared_length: f64,
     /// The sum of the components.
-    total: f64,
+    pub total: f64,
 }
 
 impl<'a> Probe<'a> {

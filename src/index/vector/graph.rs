@@ -13,17 +13,15 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use parking_lot::Mutex;
 
 use super::arena::Arena;
-use super::code::{Code, Codes, Header, Measure, Probe, Rank, encode};
+use super::code::{Code, Codes, Header, Measure, Probe, encode};
 use super::kernel::{LINE_BYTES, Line, prefetch};
 use super::packed::{Edges, Packed};
-use super::walk::{Near, Nearest, Nodes, descend, walk};
+use super::walk::{Near, Nodes};
 use crate::index::RowId;
 use crate::schema::Metric;
 
 /// HNSW's `M`: the most edges that a new node chooses.
 pub const EDGES_CHOSEN: usize = 16;
-/// HNSW's `ef_construction`. Linking time grows in step with it, and a search needs a narrower beam.
-pub const LINK_WIDTH: usize = 48;
 pub const LEVELS: usize = 6;
 /// One node in `1 << LEVEL_BITS` is also in the next level.
 const LEVEL_BITS: usize = 4;
@@ -51,15 +49,15 @@ impl Slots {
         self.0[ORDINARY..].iter().map(|slot| slot.load(Acquire)).take_while(|&node| node != NONE)
     }
 
-    fn set_ordinary(&self, nodes: &[Near]) {
-        let nodes = nodes.iter().map(|near| near.node()).chain(std::iter::repeat(NONE));
-        self.0[ORDINARY..].iter().zip(nodes).for_each(|(slot, node)| slot.store(node, Release));
+    /// Sets the ordinary edges from the `first` on.
+    fn set_ordinary(&self, first: usize, nodes: impl Iterator<Item = u32>) {
+        self.0[ORDINARY + first..].iter().zip(nodes).for_each(|(slot, node)| slot.store(node, Release));
     }
 }
 
 pub struct Graph {
-    metric: Metric,
-    dimensions: usize,
+    pub metric: Metric,
+    pub dimensions: usize,
     lines: Arena<Line>,
     headers: Arena<Header>,
     /// A node's edges at level `l` are in row `node >> (l * LEVEL_BITS)`.
@@ -113,44 +111,31 @@ impl Graph {
         self.headers.push(|headers| headers[0] = header);
     }
 
-    /// Links a node that has a code. Each node is linked at most once.
-    pub fn link(&self, node: u32) {
-        let height = height_of(node);
-        let as_entry = (height as u64 + 1) << 32 | u64::from(node);
+    /// Makes the first node to be linked the entry, and the whole of the ring.
+    pub fn start_at(&self, node: u32) {
         self.slots(0, node).0[RING].store(node, Release);
-        let Some(entry) = self
-            .entry()
-            .or_else(|| self.entry.compare_exchange(0, as_entry, AcqRel, Acquire).err().and_then(|_| self.entry()))
-        else {
-            return;
-        };
+        self.offer_entry(node);
+    }
 
-        let (probe, graph) = (self.probe(node), Ordinary(self));
-        let mut start = descend(&graph, &probe, entry, height);
-        let mut beams = Vec::new();
-        for level in (0..=height.min(entry.1)).rev() {
-            let (beam, _) = walk(&graph, &probe, level, start, LINK_WIDTH, &mut Nearest);
-            start = beam[0];
-            beams.push(beam);
+    /// A node that has its edges becomes the entry if it is higher.
+    pub fn offer_entry(&self, node: u32) {
+        if self.entry().is_none_or(|(_, top)| height_of(node) > top) {
+            self.entry.fetch_max((height_of(node) as u64 + 1) << 32 | u64::from(node), AcqRel);
         }
-        let own_rank = probe.rank(probe.code);
-        let is_twin = |near: &&Near| near.rank() == own_rank && self.code(near.node()).same_vector(&probe.code);
-        if let Some(&twin) = beams.last().and_then(|bottom| bottom.iter().find(is_twin)) {
-            self.slots(0, node).set_ordinary(&[twin]);
-            return self.splice(TWIN, twin.node(), node);
+    }
+
+    /// Puts `node` in the ring after the first of `near` that is in it, or else after the entry.
+    pub fn add_to_ring(&self, node: u32, near: impl Iterator<Item = u32>) {
+        let is_in_ring = |node: &u32| self.slots(0, *node).0[RING].load(Acquire) != NONE;
+        if !is_in_ring(&node) {
+            let before = near.chain(self.entry().map(|(entry, _)| entry)).find(is_in_ring);
+            self.splice(RING, before.expect("the entry is in the ring"), node);
         }
-        // From the bottom up, so that a walk that finds the node at one level can go on from it at the next.
-        for (level, mut beam) in beams.into_iter().rev().enumerate() {
-            self.keep_diverse(node, &mut beam, EDGES_CHOSEN);
-            self.slots(level, node).set_ordinary(&beam);
-            if level == 0 {
-                self.splice(RING, start.node(), node);
-            }
-            beam.iter().for_each(|near| self.add_edge(level, near.node(), Near::new(near.rank(), node)));
-        }
-        if height > entry.1 {
-            self.entry.fetch_max(as_entry, AcqRel);
-        }
+    }
+
+    pub fn add_twin(&self, original: u32, node: u32) {
+        self.slots(0, node).set_ordinary(0, std::iter::once(original));
+        self.splice(TWIN, original, node);
     }
 
     /// Puts `node` right after `before` in the ring, or in a chain of twins.
@@ -161,49 +146,16 @@ impl Graph {
         next.store(node, Release);
     }
 
-    fn add_edge(&self, level: usize, from: u32, to: Near) {
+    /// If the node has no room for the `new` edges, `thin_out` is given its old ones, and says which of both it keeps.
+    pub fn add_edges(&self, level: usize, from: u32, new: &[Near], thin_out: impl FnOnce(&[u32]) -> Vec<Near>) {
         let _lock = self.locks[from as usize % LOCKS].lock();
         let slots = self.slots(level, from);
-        let room = if level == 0 { SLOTS - ORDINARY } else { EDGES_CHOSEN };
         let used = slots.ordinary().count();
-        if used < room {
-            return slots.0[ORDINARY + used].store(to.node(), Release);
+        if used + new.len() <= room_at(level) {
+            return slots.set_ordinary(used, new.iter().map(|near| near.node()));
         }
-        let nodes: Vec<u32> = slots.ordinary().collect();
-        let codes: Vec<Code> = nodes.iter().map(|&node| self.code(node)).inspect(Code::prefetch).collect();
-        let mut ranks = Vec::new();
-        self.probe(from).rank_all(&codes, &mut ranks);
-        let mut edges: Vec<Near> =
-            ranks.into_iter().zip(nodes).map(|(rank, node)| Near::new(rank, node)).chain([to]).collect();
-        edges.sort_unstable();
-        // Leaving some room spares a much-visited node this work at its very next edge.
-        self.keep_diverse(from, &mut edges, room - room / 8);
-        slots.set_ordinary(&edges);
-    }
-
-    /// HNSW's heuristic: going outwards, drop each candidate that is nearer to one already kept than to `node`.
-    ///
-    /// By dot product, nearly everything is nearer to a long vector than to `node`, which would leave it
-    /// two or three edges. So there, angles decide what is dropped.
-    fn keep_diverse(&self, node: u32, candidates: &mut Vec<Near>, at_most: usize) {
-        let measure = if self.metric == Metric::Dot { Measure::Angle } else { Measure::Euclidean };
-        let mut codes: Vec<Code> = candidates.iter().map(|near| self.code(near.node())).collect();
-        let mut to_node: Vec<Rank> = candidates.iter().map(|near| near.rank()).collect();
-        if measure == Measure::Angle {
-            Probe::new(self.code(node), measure, self.dimensions).rank_all(&codes, &mut to_node);
-        }
-        let (mut kept, mut to_kept) = (1, Vec::new());
-        while kept < codes.len().min(at_most) {
-            Probe::new(codes[kept - 1], measure, self.dimensions).rank_all(&codes[kept..], &mut to_kept);
-            let mut left = kept;
-            for (at, &rank) in (kept..).zip(&to_kept) {
-                (candidates[left], codes[left], to_node[left]) = (candidates[at], codes[at], to_node[at]);
-                left += usize::from(rank >= to_node[at]);
-            }
-            codes.truncate(left);
-            kept += 1;
-        }
-        candidates.truncate(codes.len().min(at_most));
+        let kept = thin_out(&slots.ordinary().collect::<Vec<_>>());
+        slots.set_ordinary(0, kept.iter().map(|near| near.node()).chain(std::iter::repeat(NONE)));
     }
 
     /// A copy of `nodes`, which are linked and ascend, without their edges to any other node.
@@ -248,14 +200,19 @@ impl Graph {
         &self.levels[level].get(node >> (level * LEVEL_BITS))[0]
     }
 
-    fn probe(&self, node: u32) -> Probe<'_> {
+    pub fn probe(&self, node: u32) -> Probe<'_> {
         Probe::new(self.code(node), Measure::of(self.metric), self.dimensions)
     }
 }
 
+/// The most ordinary edges that a node has at a level.
+pub fn room_at(level: usize) -> usize {
+    if level == 0 { SLOTS - ORDINARY } else { EDGES_CHOSEN }
+}
+
 /// A node's highest level. A hash picks one of every 16 neighbouring rows of a level to be in the next, so a
 /// node's place in each level follows from its number, and no rhythm in the data can skew the choice.
-fn height_of(node: u32) -> usize {
+pub fn height_of(node: u32) -> usize {
     let is_picked = |level: &usize| {
         let place = node >> (level * LEVEL_BITS);
         let mixed =
@@ -297,7 +254,7 @@ impl Nodes for Graph {
 }
 
 /// The graph as linking sees it, without the ring and the twins.
-struct Ordinary<'a>(&'a Graph);
+pub struct Ordinary<'a>(pub &'a Graph);
 
 impl Nodes for Ordinary<'_> {
     fn count(&self) -> u32 {

@@ -38,8 +38,11 @@ fn kernels() -> Vec<Kernel> {
         }
     }
     #[cfg(target_arch = "aarch64")]
-    if std::arch::is_aarch64_feature_detected!("neon") {
-        kernels.push(neon);
+    {
+        if std::arch::is_aarch64_feature_detected!("dotprod") {
+            kernels.push(arm::dotprod);
+        }
+        kernels.push(arm::neon);
     }
     kernels.push(scalar);
     kernels
@@ -138,23 +141,83 @@ mod x86 {
 }
 
 #[cfg(target_arch = "aarch64")]
-#[target_feature(enable = "neon")]
-fn neon(probe: &Probe, codes: &[Code], ranks: &mut [Rank]) {
+pub(super) mod arm {
     use std::arch::aarch64::*;
-    // SAFETY: both types are 64 plain bytes.
-    let load = |line: &Line| unsafe { std::mem::transmute::<Line, [uint8x16_t; 4]>(*line) };
-    by_fours(probe, codes, ranks, |others, _| {
-        let (mut low, mut high) = ([vdupq_n_u32(0); 4], [vdupq_n_u32(0); 4]);
-        for (at, line) in probe.code.lines.iter().enumerate() {
-            for n in 0..4 {
-                for (a, b) in load(line).into_iter().zip(load(&others[n][at])) {
-                    low[n] = vpadalq_u16(low[n], vmull_u8(vget_low_u8(a), vget_low_u8(b)));
-                    high[n] = vpadalq_u16(high[n], vmull_high_u8(a, b));
-                }
-            }
+
+    use super::{Code, Line, Probe, Rank, by_fours};
+
+    #[inline(always)]
+    pub fn load(line: &Line) -> [uint8x16_t; 4] {
+        // SAFETY: both types are 64 plain bytes.
+        unsafe { std::mem::transmute(*line) }
+    }
+
+    #[inline(always)]
+    pub fn zeros() -> [uint32x4_t; 4] {
+        // SAFETY: any bytes make a vector of numbers.
+        unsafe { std::mem::zeroed() }
+    }
+
+    #[inline(always)]
+    pub fn lanes(sums: [uint32x4_t; 4]) -> [i32; 16] {
+        // SAFETY: both types are 64 plain bytes.
+        unsafe { std::mem::transmute(sums) }
+    }
+
+    /// Adds the products of each four bytes to their sum. Stable Rust has no intrinsic for this.
+    #[inline]
+    #[target_feature(enable = "neon,dotprod")]
+    pub fn udot(mut sums: uint32x4_t, a: uint8x16_t, b: uint8x16_t) -> uint32x4_t {
+        // SAFETY: the instruction touches only these registers, and `dotprod` brings it.
+        unsafe {
+            std::arch::asm!(
+                "udot {:v}.4s, {:v}.16b, {:v}.16b",
+                inout(vreg) sums, in(vreg) a, in(vreg) b,
+                options(pure, nomem, nostack, preserves_flags),
+            );
         }
-        std::array::from_fn(|n| vaddvq_u32(vaddq_u32(low[n], high[n])) as i32)
-    });
+        sums
+    }
+
+    #[target_feature(enable = "neon,dotprod")]
+    pub(super) fn dotprod(probe: &Probe, codes: &[Code], ranks: &mut [Rank]) {
+        with_sums(probe, codes, ranks, |sums, a, b| udot(sums, a, b));
+    }
+
+    #[target_feature(enable = "neon")]
+    pub(super) fn neon(probe: &Probe, codes: &[Code], ranks: &mut [Rank]) {
+        with_sums(probe, codes, ranks, |sums, a, b| {
+            vpadalq_u16(vpadalq_u16(sums, vmull_u8(vget_low_u8(a), vget_low_u8(b))), vmull_high_u8(a, b))
+        });
+    }
+
+    /// `add` adds the products of two rows of bytes to any of the sums.
+    #[inline(always)]
+    fn with_sums(
+        probe: &Probe,
+        codes: &[Code],
+        ranks: &mut [Rank],
+        add: impl Fn(uint32x4_t, uint8x16_t, uint8x16_t) -> uint32x4_t,
+    ) {
+        by_fours(
+            probe,
+            codes,
+            ranks,
+            #[inline(always)]
+            |others, _| {
+                let mut sums = [zeros(); 4];
+                for (at, line) in probe.code.lines.iter().enumerate() {
+                    for n in 0..4 {
+                        let (ours, theirs) = (load(line), load(&others[n][at]));
+                        for part in 0..4 {
+                            sums[n][part] = add(sums[n][part], ours[part], theirs[part]);
+                        }
+                    }
+                }
+                sums.map(|sums| lanes(sums).iter().sum())
+            },
+        );
+    }
 }
 
 /// Starts loading the cache line that `value` begins in.

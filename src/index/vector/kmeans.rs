@@ -2,9 +2,10 @@
 
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
-use rayon::prelude::*;
 
-use super::code::{Code, Codes, Measure, Probe, Rank};
+use super::block::compare_all;
+use super::code::{Codes, Measure, Probe, Rank};
+use super::kernel::vectorized;
 use super::query::Query;
 use crate::index::RowId;
 use crate::schema::Metric;
@@ -42,9 +43,11 @@ impl Centroids {
             let (mut sums, mut sizes) = (vec![0.0; centroids.values.len()], vec![0u32; count]);
             for (code, centroid) in sample.iter().zip(&members).filter_map(|(code, member)| Some((code, (*member)?))) {
                 let (offset, step) = (f64::from(code.header.offset), f64::from(code.header.step));
-                for (sum, &byte) in sums[centroid * dimensions..][..dimensions].iter_mut().zip(code.bytes()) {
-                    *sum += offset + step * f64::from(byte);
-                }
+                let sums = sums[centroid * dimensions..][..dimensions].iter_mut().zip(code.bytes());
+                vectorized(
+                    #[inline(always)]
+                    || sums.for_each(|(sum, &byte)| *sum += offset + step * f64::from(byte)),
+                );
                 sizes[centroid] += 1;
             }
             let mut values = centroids.values;
@@ -76,12 +79,17 @@ impl Centroids {
 
     /// The nearest centroid of each code.
     pub fn assign(&self, codes: &Codes) -> Vec<usize> {
-        let centroids: Vec<Code> = self.codes.iter().collect();
-        let nearest = |ranks: &mut Vec<Rank>, node| {
-            Probe::new(codes.get(node), Measure::Euclidean, codes.dimensions()).rank_all(&centroids, ranks);
-            (0..ranks.len()).min_by_key(|&at| ranks[at]).expect("there is a centroid")
-        };
-        (0..codes.count() as u32).into_par_iter().with_min_len(256).map_init(Vec::new, nearest).collect()
+        let probes = codes.iter().map(|code| Probe::new(code, Measure::Euclidean, codes.dimensions()));
+        let mut nearest = Vec::with_capacity(codes.count());
+        compare_all(
+            probes,
+            self.count(),
+            |centroid| self.codes.get(centroid),
+            |seeker| {
+                nearest.push(seeker.nearest() as usize);
+            },
+        );
+        nearest
     }
 
     /// Each centroid's score for `query`.

@@ -14,6 +14,7 @@ use parking_lot::{Condvar, Mutex};
 use super::arena::Arena;
 use super::column::{Vectors, dimensions_of};
 use super::graph::Graph;
+use super::link::{LINK_BATCH, Linker};
 use super::packed::Packed;
 use super::shortlist::{Method, Shortlist};
 use super::walk::Nodes;
@@ -35,6 +36,7 @@ pub struct VectorSnapshot {
 struct Shared {
     metric: Metric,
     graph: Graph,
+    linker: Linker,
     /// The rows that have a code.
     coded: Flags,
     /// The rows that a walk can reach. One that was dead when its turn came is never linked, so only
@@ -98,9 +100,11 @@ impl LiveVectors {
             let message = format!("a vector index takes at most {MAX_DIMENSIONS} dimensions, not {dimensions}");
             return Err(Error::Invalid(message));
         }
+        let graph = Graph::new(metric, dimensions);
         let shared = Shared {
             metric,
-            graph: Graph::new(metric, dimensions),
+            linker: Linker::new(&graph),
+            graph,
             coded: Flags::new(),
             linked: Flags::new(),
             claims: Mutex::default(),
@@ -128,7 +132,8 @@ impl LiveVectors {
 
     pub fn bytes(&self) -> usize {
         let shared = &self.0.shared;
-        shared.graph.bytes() + shared.coded.0.bytes() + shared.linked.0.bytes()
+        let linker = self.0.rows() * Linker::bytes_per_node(shared.graph.dimensions);
+        shared.graph.bytes() + linker + shared.coded.0.bytes() + shared.linked.0.bytes()
     }
 }
 
@@ -159,18 +164,17 @@ impl VectorSnapshot {
         claims.in_progress.push(claim.clone());
         drop(claims);
 
-        claim
-            .clone()
-            .filter(|&row| live.contains(row) && self.shared.coded.get(row))
-            .for_each(|row| self.link_row(row));
+        self.link_rows(claim.clone().filter(|&row| live.contains(row) && self.shared.coded.get(row)));
         self.shared.claims.lock().in_progress.retain(|other| *other != claim);
         self.shared.claim_ended.notify_all();
         claim.len()
     }
 
-    fn link_row(&self, row: u32) {
-        self.shared.graph.link(row);
-        self.shared.linked.set(row);
+    fn link_rows(&self, rows: impl Iterator<Item = u32>) {
+        for batch in rows.collect::<Vec<_>>().chunks(LINK_BATCH) {
+            self.shared.linker.link(&self.shared.graph, batch);
+            batch.iter().for_each(|&row| self.shared.linked.set(row));
+        }
     }
 
     /// Offers the nearest of `allowed`, which are rows of this snapshot, to the shortlist.
@@ -202,7 +206,7 @@ impl VectorSnapshot {
         let mut claims = self.shared.claims.lock();
         self.shared.claim_ended.wait_while(&mut claims, |claims| claims.unfinished_below(self.rows) > 0);
         // These were skipped under a later snapshot. The lock keeps a second caller from linking them too.
-        self.unlinked_among(live).iter().take_while(|&row| row < self.rows).for_each(|row| self.link_row(row));
+        self.link_rows(self.unlinked_among(live).iter().take_while(|&row| row < self.rows));
         drop(claims);
         self.shared.graph.pack(&(0..self.rows).filter(|&row| self.shared.linked.get(row)).collect::<Vec<_>>())
     }

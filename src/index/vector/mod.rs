@@ -9,11 +9,15 @@
 //! Euclidean distance (between unit vectors, for cosine), or the negated dot product.
 
 mod arena;
+mod block;
+mod clusters;
 mod code;
 mod column;
 mod graph;
+mod join;
 mod kernel;
 mod kmeans;
+mod link;
 mod live;
 mod outline;
 mod packed;
@@ -21,6 +25,7 @@ mod product;
 mod query;
 mod shortlist;
 mod sketch;
+mod tile;
 mod walk;
 
 #[cfg(test)]
@@ -30,9 +35,11 @@ mod tests;
 
 pub use code::{Code, Codes, Header};
 pub use column::{Vectors, dimensions_of};
-pub use graph::{EDGES_CHOSEN, LEVELS, LINK_WIDTH};
+pub use graph::{EDGES_CHOSEN, LEVELS};
+pub use join::LINK_WIDTH;
 pub use kernel::{Line, nearest_byte};
 pub use kmeans::Centroids;
+pub use link::LINK_BATCH;
 pub use live::{LiveVectors, MAX_DIMENSIONS, VectorSnapshot};
 pub use outline::Outline;
 pub use packed::{Edges, Packed};

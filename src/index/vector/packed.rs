@@ -5,6 +5,7 @@ use rayon::prelude::*;
 use super::code::{Code, Codes, Measure, Probe};
 use super::graph::Graph;
 use super::kernel::prefetch;
+use super::link::{LINK_BATCH, Linker};
 use super::shortlist::{Method, Shortlist};
 use super::walk::{MAX_EDGES, Nodes};
 use crate::index::{Bits, RowId, RowSet};
@@ -111,8 +112,9 @@ impl Packed {
         codes.iter().for_each(|code| graph.push_code(code));
         drop(codes);
         let nodes: Vec<u32> = (0..graph.count()).collect();
-        // Short runs taken in order keep the threads near each other, as they are in a memtable.
-        nodes.chunks(64).par_bridge().for_each(|run| run.iter().for_each(|&node| graph.link(node)));
+        let linker = Linker::new(&graph);
+        // Batches taken in order keep the threads near each other, as they are in a memtable.
+        nodes.chunks(LINK_BATCH).par_bridge().for_each(|batch| linker.link(&graph, batch));
         graph.pack(&nodes)
     }
 

@@ -12,7 +12,9 @@ use super::query::Query;
 use super::walk::{Goal, Nodes, descend, walk};
 use crate::index::RowId;
 
-/// Searches for up to this many rows do the same work, so the shorter answer is a prefix of the longer.
+/// A search for up to this many rows keeps a shorter list, and its walks may end early.
+const FEW_ROWS: usize = 10;
+/// Other searches for up to this many rows do the same work.
 const FIRST_TIER: usize = 100;
 /// The `ef` at which a sweep tries as hard as it does by default.
 const USUAL_EF: f64 = 100.0;
@@ -28,6 +30,8 @@ const LONGEST_BEAM: usize = 8192;
 pub struct Effort {
     /// How many candidates are kept. Walks go at least as far as the last of them.
     pub width: usize,
+    /// About how many rows walks cover, the margin included. Rougher scores need lists of a multiple of this.
+    pub depth: usize,
     /// The beam that each graph gets, however little it has to offer: at least `beam`, and `beam_growth`
     /// times the square root of its size, since a larger graph has more dead ends.
     pub beam: usize,
@@ -35,6 +39,9 @@ pub struct Effort {
     /// Walks also go `margin` beyond the candidate in this place, as a share of its score.
     pub anchor: usize,
     pub margin: f64,
+    /// Past that margin and `beam` nodes, a walk ends once it has followed this many times the square of the new nodes
+    /// that each has led to. Those are few where neighbours share their neighbours, and then little is missed.
+    pub doubt: f64,
     /// A sweep keeps all that may be among this many best, and goes on this many times as long as is usual.
     pub rows: usize,
     pub patience: f64,
@@ -46,10 +53,24 @@ impl Effort {
         if let Some(ef) = ef {
             let width = ef.max(k.saturating_add(k / 2).saturating_add(8));
             let patience = width as f64 / USUAL_EF;
-            return Self { width, beam: width, beam_growth: 0.0, anchor: width / 4, margin: 0.0, rows: k, patience };
+            let (depth, beam, anchor) = (width, width, width / 4);
+            let doubt = f64::INFINITY;
+            return Self { width, depth, beam, beam_growth: 0.0, anchor, margin: 0.0, doubt, rows: k, patience };
         }
-        let mut effort =
-            Self { width: 160, beam: 24, beam_growth: 0.3, anchor: 10, margin: 0.22, rows: k, patience: 1.0 };
+        let mut effort = Self {
+            width: 160,
+            depth: 160,
+            beam: 24,
+            beam_growth: 0.3,
+            anchor: 10,
+            margin: 0.22,
+            doubt: f64::INFINITY,
+            rows: k,
+            patience: 1.0,
+        };
+        if k <= FEW_ROWS {
+            return Self { width: 120, beam_growth: 0.25, margin: 0.18, doubt: 0.3, ..effort };
+        }
         let mut tier = FIRST_TIER;
         while tier < k {
             (effort, tier) = (effort.widened(), tier.saturating_mul(4));
@@ -58,9 +79,14 @@ impl Effort {
     }
 
     pub fn widened(self) -> Self {
-        let [width, beam, anchor, rows] =
-            [self.width, self.beam, self.anchor, self.rows].map(|count| count.saturating_mul(4));
-        Self { width, beam, anchor, rows, ..self }
+        let [width, depth, beam, anchor, rows] =
+            [self.width, self.depth, self.beam, self.anchor, self.rows].map(|count| count.saturating_mul(4));
+        Self { width, depth, beam, anchor, rows, doubt: f64::INFINITY, ..self }
+    }
+
+    /// For scores with errors of no known size.
+    pub fn rough(self) -> Self {
+        Self { width: self.depth, ..self }.widened()
     }
 }
 
@@ -103,7 +129,8 @@ pub struct Shortlist<'a> {
     anchors: BinaryHeap<u64>,
     /// A row must be nearer than this to be kept.
     limit: Rank,
-    radius: Rank,
+    /// The last anchor, with the margin.
+    reach: Rank,
     progress: Progress,
 }
 
@@ -119,7 +146,7 @@ impl<'a> Shortlist<'a> {
             worst_first: BinaryHeap::with_capacity(room),
             anchors: BinaryHeap::new(),
             limit: Rank::LAST,
-            radius: Rank::LAST,
+            reach: Rank::LAST,
             progress: Progress::default(),
         }
     }
@@ -154,7 +181,7 @@ impl<'a> Shortlist<'a> {
         let beam = self.effort.beam.max((self.effort.beam_growth * f64::from(nodes.count()).sqrt()) as usize);
         let budget = rows as f64 / WALK_COST;
         // Once the list is full, only the rows that improve on it widen the beam.
-        let wanted = if self.is_full() { self.effort.width / 2 } else { self.effort.width };
+        let wanted = if self.is_full() { self.effort.depth / 2 } else { self.effort.depth };
         let places = (wanted as f64 / share).max(beam as f64);
         let Some(entry) = nodes.entry().filter(|_| places * SCORED_PER_PLACE < budget) else {
             return false;
@@ -208,7 +235,9 @@ impl<'a> Shortlist<'a> {
         // For vectors of one length, this gives the dot product the margin that cosine has.
         let lengths = || (probe.squared_length * code.header.squared_length(probe.dimensions).abs()).sqrt();
         let scale = if probe.measure == Measure::Dot { lengths() + score } else { score };
-        self.offer(RowId(code.header.row), rank, probe.floor(code.header, score), score + self.effort.margin * scale);
+        // A row whose code is coarse may be as much worse than its score as it may be better.
+        let floor = probe.floor(code.header, score);
+        self.offer(RowId(code.header.row), rank, floor, score + (self.effort.margin * scale).max(score - floor));
     }
 
     fn offer(&mut self, row: RowId, rank: Rank, floor: f64, reach: f64) {
@@ -236,7 +265,7 @@ impl<'a> Shortlist<'a> {
             && let (Some(worst), Some(anchor)) = (self.worst_first.peek(), self.anchors.peek())
         {
             self.limit = Rank((worst >> 32) as u32);
-            self.radius = self.limit.max(Rank(*anchor as u32));
+            self.reach = Rank(*anchor as u32);
         }
     }
 }
@@ -254,7 +283,14 @@ struct Gather<'s, 'a, F> {
 impl<F: Fn(RowId) -> bool> Goal for Gather<'_, '_, F> {
     #[inline(always)]
     fn radius(&self) -> Rank {
-        self.list.radius
+        self.list.limit.max(self.list.reach)
+    }
+
+    #[inline(always)]
+    fn horizon(&self, followed: usize, scored: usize) -> Rank {
+        let Effort { beam, doubt, .. } = self.list.effort;
+        let is_sure = followed >= beam && (followed as f64).powi(3) > doubt * (scored as f64).powi(2);
+        if is_sure { self.list.reach } else { Rank::LAST }
     }
 
     #[inline(always)]

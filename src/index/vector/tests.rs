@@ -226,3 +226,40 @@ fn a_column_that_cannot_be_indexed_is_refused() {
         assert!(LiveVectors::new(Metric::L2, &column).is_err(), "{column}");
     }
 }
+
+#[test]
+fn rows_that_arrive_cluster_by_cluster_are_found_in_batches_of_any_size() {
+    let all = clustered_vectors(13, 4141, 48);
+    let (queries, mixed) = all.split_at(41);
+    let vectors: Vec<_> = (0..41).flat_map(|centre| mixed.iter().skip(centre).step_by(41).cloned()).collect();
+    for (metric, batch) in [(Metric::L2, 50), (Metric::Cosine, 700), (Metric::L2, LINK_BATCH)] {
+        let (snapshot, live) = (appended(metric, &vectors).snapshot(), Bits::full(4100));
+        while snapshot.link(&live, batch) > 0 {}
+        let mut hits = 0;
+        for query in queries {
+            let (found, method) = search(&snapshot, &live, query, 48);
+            assert_eq!(method, Method::Graph);
+            hits += exhaustive(metric, &vectors, query, 10, |_| true).iter().filter(|row| found.contains(row)).count();
+        }
+        assert!(hits >= 390, "{metric} in batches of {batch}: {hits} of 410");
+    }
+}
+
+#[test]
+fn a_long_vector_among_unit_ones_is_found_by_dot_product() {
+    let mut vectors = random_vectors(14, 3000, 16);
+    for (at, vector) in vectors.iter_mut().enumerate() {
+        let length = (1.0 - distance(Metric::Dot, vector, vector)).sqrt() as f32;
+        vector.iter_mut().for_each(|value| *value *= if at > 2000 && at % 20 == 0 { 3.0 } else { 1.0 } / length);
+    }
+    let (snapshot, all) = (appended(Metric::Dot, &vectors).snapshot(), Bits::full(3000));
+    while snapshot.link(&all, 500) > 0 {}
+    let mut hits = 0;
+    for query in random_vectors(15, 30, 16) {
+        let (found, _) = search(&snapshot, &all, &query, 48);
+        hits +=
+            exhaustive(Metric::Dot, &vectors, &query, 10, |_| true).iter().filter(|row| found.contains(row)).count();
+    }
+    assert!(hits >= 285, "{hits} of 300");
+    assert_eq!(reachable(&snapshot.pack(&all), 0), 3000);
+}

@@ -33,6 +33,9 @@ pub trait Goal {
     /// `tied` nodes score just as the node that led to them, so are most likely copies of it.
     fn meet(&mut self, code: Code, rank: Rank, tied: bool) -> bool;
 
+    /// Nodes beyond this are not followed, once the walk has followed this many and scored this many.
+    fn horizon(&self, followed: usize, scored: usize) -> Rank;
+
     /// Whether to give up, having come as far out as `reached`, scored this many nodes and kept this many.
     fn is_lost(&self, reached: Rank, scored: usize, held: usize) -> bool;
 }
@@ -47,6 +50,10 @@ impl Goal for Nearest {
 
     fn meet(&mut self, _: Code, _: Rank, _: bool) -> bool {
         true
+    }
+
+    fn horizon(&self, _: usize, _: usize) -> Rank {
+        Rank::LAST
     }
 
     fn is_lost(&self, _: Rank, _: usize, _: usize) -> bool {
@@ -85,10 +92,11 @@ struct Beam {
 
 impl Beam {
     #[inline(always)]
-    fn follow_next(&mut self) -> Option<Near> {
+    fn follow_next(&mut self, horizon: Rank) -> Option<Near> {
         self.cursor += self.nodes.get(self.cursor..)?.iter().position(|near| near.0 & 1 == 0)?;
-        self.nodes[self.cursor].0 |= 1;
-        Some(self.nodes[self.cursor])
+        let next = self.nodes.get_mut(self.cursor).filter(|next| next.rank() <= horizon)?;
+        next.0 |= 1;
+        Some(*next)
     }
 
     /// A node must be nearer than this to enter.
@@ -108,22 +116,32 @@ impl Beam {
     }
 }
 
-/// The nodes that a walk has scored bear its stamp, so the next walk need not clear them.
+/// A bit for each node that a walk has scored, which stays in the nearest cache where a stamp for each would not.
 #[derive(Default)]
 struct Visited {
-    stamps: Vec<u8>,
-    stamp: u8,
+    words: Vec<u64>,
+    /// So that the next walk clears only their words.
+    nodes: Vec<u32>,
 }
 
 impl Visited {
-    fn begin(&mut self, nodes: usize) -> (&mut [u8], u8) {
-        if self.stamp == u8::MAX {
-            self.stamps.clear();
-            self.stamp = 0;
+    fn begin(&mut self, nodes: u32) {
+        self.nodes.drain(..).for_each(|node| self.words[node as usize / 64] = 0);
+        self.words.resize(self.words.len().max(nodes.div_ceil(64) as usize), 0);
+    }
+
+    /// Copies those of `nodes` that are new to the start of `new`.
+    #[inline(always)]
+    fn sift<'a>(&mut self, nodes: impl Iterator<Item = u32>, new: &'a mut [u32]) -> &'a [u32] {
+        let (words, mut count) = (&mut self.words[..], 0);
+        for node in nodes {
+            let (word, bit) = (&mut words[node as usize / 64], 1 << (node % 64));
+            new[count] = node;
+            count += usize::from(*word & bit == 0);
+            *word |= bit;
         }
-        self.stamp += 1;
-        self.stamps.resize(self.stamps.len().max(nodes), 0);
-        (&mut self.stamps[..nodes], self.stamp)
+        self.nodes.extend_from_slice(&new[..count]);
+        &new[..count]
     }
 }
 
@@ -161,27 +179,23 @@ pub fn walk(
     goal: &mut impl Goal,
 ) -> (Vec<Near>, bool) {
     let mut visited = VISITED.take();
-    let (stamps, stamp) = visited.begin(nodes.count() as usize);
+    let known = nodes.count();
+    visited.begin(known);
     let mut beam = Beam { nodes: Vec::with_capacity(width + 1), width, cursor: 0 };
     let (mut loading, mut ready) = (&mut Batch::new(), &mut Batch::new());
     let (mut ranks, mut passed) = (Vec::with_capacity(MAX_EDGES), [0; MAX_EDGES + 1]);
-    let (mut scored, mut lost) = (0, false);
+    let (mut followed, mut scored, mut lost) = (0, 0, false);
 
-    stamps[start.node() as usize] = stamp;
+    visited.sift(std::iter::once(start.node()), &mut loading.nodes);
     goal.meet(nodes.code(start.node()), start.rank(), false);
     beam.nodes.push(Near::new(start.rank(), start.node()));
     // Memory is the cost, so one node's neighbours are loaded while those of the node before are scored.
     while !lost {
         loading.codes.clear();
-        if let Some(from) = beam.follow_next() {
-            let mut count = 0;
-            for node in nodes.edges(level, from.node()) {
-                if let Some(seen) = stamps.get_mut(node as usize) {
-                    loading.nodes[count] = node;
-                    count += usize::from(std::mem::replace(seen, stamp) != stamp);
-                }
-            }
-            for &node in &loading.nodes[..count] {
+        if let Some(from) = beam.follow_next(goal.horizon(followed, scored)) {
+            followed += 1;
+            let edges = nodes.edges(level, from.node()).filter(|&node| node < known);
+            for &node in visited.sift(edges, &mut loading.nodes) {
                 let code = nodes.code(node);
                 code.prefetch();
                 loading.codes.push(code);

@@ -96,14 +96,14 @@ enum Way {
 impl Search<'_> {
     /// Adds what the indexes find to `best`, and returns whether the effort was enough.
     async fn attempt(&self, effort: Effort, best: &mut Best<'_>) -> Result<bool> {
-        let rough = self.shortlist(Way::Rough, effort.widened()).await?;
+        let rough = self.shortlist(Way::Rough, effort.rough()).await?;
         best.compare(&rough).await?;
         let (estimated, swept_to) = self.sweep(effort).await?;
         let fine = self.shortlist(Way::Codes, effort).await?;
         best.compare_contenders([&fine[..], &estimated].concat()).await?;
         let contenders = fine.iter().filter(|candidate| best.is_contender(candidate)).count();
         let sweep_is_sure = swept_to == f64::INFINITY || !best.has_room_for(swept_to);
-        let last_rough = rough.get(effort.widened().width - 1);
+        let last_rough = rough.get(effort.rough().width - 1);
         let rough_is_sure = best.is_full() || last_rough.is_none_or(|last| !best.has_room_for(last.score));
         // A walk is least sure of the far end of its list.
         Ok(rough_is_sure

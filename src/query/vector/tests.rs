@@ -180,7 +180,7 @@ async fn a_distance_range_includes_its_start_and_not_its_end() {
 }
 
 #[tokio::test]
-async fn walked_graphs_keep_their_recall_under_filters_and_give_prefixes() {
+async fn walked_graphs_keep_their_recall_under_filters() {
     let vectors = random_vectors(6, 14_000, 8);
     let table = Table::new(Metric::L2, column(&vectors), &LAYERS[1..3]).await;
     let (all, trace) = (table.view.segments.iter().map(|masked| masked.live.clone()), Trace::new(true));
@@ -194,7 +194,6 @@ async fn walked_graphs_keep_their_recall_under_filters_and_give_prefixes() {
         let mut hits = 0;
         for query in random_vectors(7, 10, 8) {
             let found = table.rows(&near(&query), 10, allows).await;
-            assert_eq!(found, table.rows(&near(&query), 100, allows).await[..10]);
             hits +=
                 exhaustive(Metric::L2, &vectors, &query, 10, allows).iter().filter(|row| found.contains(row)).count();
         }

@@ -22,7 +22,7 @@ const STEP_CELLS: usize = 128;
 const SORTED_AT_ONCE: usize = 8 * STEP_CELLS;
 /// How many blocks before its turn a block is asked for.
 const AHEAD: usize = 3;
-/// The most candidates kept, for each place in a shortlist of the same effort.
+/// The most candidates kept, for each row of the effort's depth.
 const KEPT_PER_PLACE: usize = 16;
 
 /// A sketch, and which of its rows may be found.
@@ -125,7 +125,7 @@ impl<'a> Sweep<'a> {
             query,
             probe,
             k: effort.rows,
-            most_kept: effort.width.saturating_mul(KEPT_PER_PLACE),
+            most_kept: effort.depth.saturating_mul(KEPT_PER_PLACE),
             patience: (usual * factor * effort.patience) as usize,
             candidates: Vec::new(),
             best: BinaryHeap::new(),
