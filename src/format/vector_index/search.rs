@@ -18,6 +18,9 @@ use tokio::time::Instant;
 const TURN: Duration = Duration::from_millis(1);
 /// Past this many rows in all, a sweep and its reads of a local disk take less time than walking every graph.
 const MOST_ROWS_WALKED: usize = 300_000;
+/// So they do past a thirtieth of that, if the vectors are this wide: a walk then loads much for each node, and
+/// sketches err little.
+const WIDE: usize = 1024;
 
 pub struct StoredVectors {
     pub(super) index: Arc<StoredIndex>,
@@ -54,7 +57,8 @@ impl StoredVectors {
         let graphs_fit = rows * bytes_per_node(self.layout.dimensions) <= store.budget().limit() / 2;
         // The vectors, and as much again for the rest of their files.
         let is_local = store.fits_on_disk(2 * (rows * self.layout.dimensions * size_of::<f32>()) as u64);
-        !self.layout.sketches.is_empty() && (!graphs_fit || (rows > MOST_ROWS_WALKED && is_local))
+        let most_walked = if self.layout.dimensions < WIDE { MOST_ROWS_WALKED } else { MOST_ROWS_WALKED / 30 };
+        !self.layout.sketches.is_empty() && (!graphs_fit || (rows > most_walked && is_local))
     }
 
     /// Offers the nearest of `allowed`, which are in fragments that the index covers, to the shortlist.
