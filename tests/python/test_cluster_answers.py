@@ -8,10 +8,10 @@ import pytest
 import documents
 import pennon
 from documents import INDEXES, SCHEMA, rows, vector
+from lancedb_tables import QUERY, counts, everything, nearly, plain, upsert
+from lancedb_tables import rows as lancedb_rows
 from pennon import Delete, Patch, Upsert
 from stock_clients import connect_lancedb
-from test_lancedb import QUERY, counts, everything, nearly, plain, upsert
-from test_lancedb import rows as lancedb_rows
 
 # So of three nodes one leads the table, one has a shard besides, and one has none.
 SHARDS = 2
