@@ -4,7 +4,6 @@
 //! neighbouring terms at a time, and later searches find theirs in memory. Once it is full, a term is read alone.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{ArrowPrimitiveType, UInt32Type, UInt64Type};

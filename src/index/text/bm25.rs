@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::lengths::Totals;
-use super::postings::{Bound, Posting};
+use super::postings::Posting;
 
 const K1: f32 = 1.2;
 const B: f32 = 0.75;
@@ -59,9 +59,36 @@ impl Bm25 {
     /// No posting under any of `bounds` scores more, but for rounding.
     #[inline]
     pub(super) fn at_most(self, weight: f32, bounds: impl IntoIterator<Item = Bound>) -> f64 {
-        let loss = |bound: Bound| Self::FLAT * bound.least_per_use + self.per_length * bound.least_length_per_use;
-        let least =
-            bounds.into_iter().map(loss).fold(f32::INFINITY, |least, loss| if loss < least { loss } else { least });
-        (weight / (1.0 + least)).into()
+        let loss = |Bound(lines): Bound| least(lines.map(|(flat, slope)| flat + slope * self.per_length));
+        (weight / (1.0 + least(bounds.into_iter().map(loss)))).into()
     }
+}
+
+/// The best that a block of postings can score, whatever the statistics.
+///
+/// A posting's share is `1 / (1 + loss)`, where the loss is a line in `per_length`. The least of a block's lines is
+/// concave. So it lies above two lines that meet it at the block's own average length, which is near the corpus's:
+/// the chord from zero, and the line that goes on with the least slope.
+#[derive(Clone, Copy)]
+pub(super) struct Bound([(f32, f32); 2]);
+
+impl Bound {
+    pub(super) fn of(block: &[Posting]) -> Self {
+        let terms: u64 = block.iter().map(|posting| u64::from(posting.length() as u32)).sum();
+        let meeting = Bm25::new(Totals { rows: block.len() as u64, terms }).per_length;
+        // Positive floats sort as their bits do, and a minimum of integers vectorises.
+        let mut lowest = [u32::MAX; 3];
+        for posting in block {
+            let per_use = 1.0 / posting.uses();
+            let (flat, slope) = (Bm25::FLAT * per_use, posting.length() * per_use);
+            lowest = std::array::from_fn(|at| lowest[at].min([flat, slope, flat + slope * meeting][at].to_bits()));
+        }
+        let [flat, slope, loss] = lowest.map(f32::from_bits);
+        Self([(flat, (loss - flat) / meeting), (loss - slope * meeting, slope)])
+    }
+}
+
+#[inline]
+fn least(values: impl IntoIterator<Item = f32>) -> f32 {
+    values.into_iter().fold(f32::INFINITY, |least, value| if value < least { value } else { least })
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
+use super::bm25::Bound;
 use crate::index::RowId;
 
 /// How many postings share a bound.
@@ -50,14 +51,6 @@ impl Posting {
     pub(super) fn length(self) -> f32 {
         self.length.get()
     }
-}
-
-/// The best of a block in the two quantities that BM25 depends on, so it holds for any statistics.
-#[derive(Clone, Copy)]
-pub(super) struct Bound {
-    /// One over the most uses.
-    pub least_per_use: f32,
-    pub least_length_per_use: f32,
 }
 
 /// Lists laid end to end. Either all postings have positions or none does.
@@ -110,14 +103,7 @@ impl Postings {
     }
 
     fn finish(mut self) -> Arc<Self> {
-        let bound = |block: &[Posting]| Bound {
-            least_per_use: 1.0 / Count(block.iter().map(|posting| posting.uses.0).max().unwrap_or(0)).get(),
-            // Positive floats sort as their bits do, and a minimum of integers vectorises.
-            least_length_per_use: f32::from_bits(
-                block.iter().map(|posting| (posting.length() / posting.uses()).to_bits()).min().unwrap_or(0),
-            ),
-        };
-        self.bounds = self.entries.chunks(BLOCK).map(bound).collect();
+        self.bounds = self.entries.chunks(BLOCK).map(Bound::of).collect();
         self.entries.shrink_to_fit();
         self.ends.shrink_to_fit();
         self.positions.shrink_to_fit();

@@ -172,6 +172,23 @@ fn statistics_follow_masks_that_change_little_or_much() {
 }
 
 #[test]
+fn no_posting_scores_above_its_bound_in_any_corpus() {
+    let mut random = random(12);
+    for _ in 0..300 {
+        let (mut list, longest) = (TermRowsBuilder::default(), 2 << random.random_range(0..20));
+        for row in 0..random.random_range(1..100) {
+            let length: u32 = random.random_range(1..longest);
+            list.push(RowId::new(0, row), random.random_range(1..=length).isqrt(), length, &[]);
+        }
+        let list = list.finish().list(0);
+        let bm25 = Bm25::new(Totals { rows: 1, terms: 1 << random.random_range(0..22) });
+        for (bound, block) in list.blocks(0..list.len()) {
+            assert!(block.iter().all(|&posting| bm25.score(1.0, posting) <= bm25.at_most(1.0, [bound]) * 1.000_002));
+        }
+    }
+}
+
+#[test]
 fn memory_follows_what_was_appended() {
     let mut index = LiveText::new(&TextOptions::default(), &DataType::Utf8).unwrap();
     let row: ArrayRef = Arc::new(StringArray::from(vec!["red fox"]));
