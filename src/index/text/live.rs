@@ -28,7 +28,7 @@ const FULL_RUN: usize = 1 << 18;
 const MOST_WORDS: usize = 2 * FULL_RUN;
 
 pub struct LiveText {
-    tokenizer: Tokenizer,
+    tokenizer: Box<Tokenizer>,
     index: TextSnapshot,
     /// What the last runs, which are not full, were made from. Most lists are so short that sorting these
     /// tokens again is faster than joining the runs' lists.
@@ -53,7 +53,7 @@ impl LiveText {
             return Err(Error::Invalid(format!("a text index needs strings or lists of strings, not {column}")));
         }
         let (index, open, open_runs, counts) = Default::default();
-        Ok(Self { tokenizer: Tokenizer::new(&*Analyzer::of(options)?), index, open, open_runs, counts })
+        Ok(Self { tokenizer: Tokenizer::new(&*Analyzer::of(options)?).into(), index, open, open_runs, counts })
     }
 
     pub fn append(&mut self, values: &ArrayRef) {
