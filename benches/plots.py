@@ -43,6 +43,6 @@ def recall(groups: dict[str, dict[str, list[Point]]], path: Path) -> None:
         panel.set(title=title, xlabel="p50, ms", xscale="log", ylim=(0.85, 1.004))
         panel.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
         panel.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        panel.legend(loc="lower right", frameon=False)
+        panel.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=len(curves), frameon=False)
     panels[0].set_ylabel("Recall@10")
     _save(figure, path)
