@@ -35,6 +35,9 @@ const SHORT_READ: Duration = Duration::from_millis(2);
 const SHORTCUT_PENALTY: u32 = 20;
 /// Checking or indexing this much takes about as long as waking another thread twice.
 const INLINE_BYTES: usize = 32 << 10;
+/// Each thread costs some megabytes of the allocator's pages, which no budget counts, and many shards
+/// would otherwise start hundreds at once. Several to a core still keep a disk busy.
+const BLOCKING_THREADS_PER_CORE: usize = 8;
 
 thread_local! {
     /// What stands in for chance and the time of day within `simulate`.
@@ -59,11 +62,6 @@ impl Runtimes {
             .start_handler(|_| lower_priority())
             .build_global()
             .map_err(io::Error::other)?;
-        let threads = |name| {
-            let mut builder = Builder::new_multi_thread();
-            builder.enable_all().thread_name(name);
-            builder
-        };
         let low = keep(threads("background").on_thread_start(lower_priority).build()?);
         Ok(Self {
             query: keep(threads("query").build()?),
@@ -100,6 +98,14 @@ impl Runtimes {
     }
 }
 
+/// A runtime's threads. Work on files and long computations queue for a bounded number of further ones.
+pub fn threads(name: &str) -> Builder {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut builder = Builder::new_multi_thread();
+    builder.enable_all().thread_name(name).max_blocking_threads(BLOCKING_THREADS_PER_CORE * cores.max(2));
+    builder
+}
+
 /// A random id.
 pub fn new_id() -> Uuid {
     let seeded = SIMULATED.with_borrow_mut(|simulated| simulated.as_mut().map(|(random, _)| random.random()));
@@ -125,6 +131,7 @@ pub fn simulate(seed: u64, now: DateTime<Utc>, step: impl FnOnce()) {
 }
 
 /// Runs a long computation on a thread of its own, at the priority of the calling runtime.
+/// Such threads are few, so it must not wait for work that has yet to get one.
 pub async fn compute<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     let work: Box<dyn FnOnce() -> Result<T> + Send> = Box::new(work);
     let is_simulated = SIMULATED.with_borrow(Option::is_some);

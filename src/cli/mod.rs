@@ -158,7 +158,7 @@ pub fn main() -> ExitCode {
     if is_client {
         forgo_huge_pages();
     }
-    let runtime = tokio::runtime::Runtime::new().expect("the process can start threads");
+    let runtime = crate::runtime::threads("serving").build().expect("the process can start threads");
     let outcome = runtime.block_on(async {
         let out = Output::new(json);
         match command {

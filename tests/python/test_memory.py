@@ -1,7 +1,9 @@
 """The real node under a small `--memory`."""
 
+import os
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -65,3 +67,17 @@ def test_a_table_many_times_the_budget_goes_through(start_node):
     peak_kib, program_kib = (int(re.search(rf"{name}:\s*(\d+)", status)[1]) for name in ["VmHWM", "RssFile"])
     # The rows are 586 MiB. Upload and socket buffers come on top of so small a budget.
     assert peak_kib - program_kib < 350 << 10
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_many_shards_share_a_few_threads(start_node):
+    """Each thread costs megabytes that no budget counts."""
+    node = start_node()
+    docs = node.db.create_table("docs", SCHEMA, key="id", shards=64)
+    docs.upsert(rows(0, 2000))
+    docs.flush()
+    names = []
+    for thread in Path(f"/proc/{node.process.pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            names.append((thread / "comm").read_text())
+    assert max(map(names.count, names)) <= 12 * max(2, len(os.sched_getaffinity(0)))
