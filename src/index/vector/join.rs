@@ -8,6 +8,8 @@ use crate::schema::Metric;
 
 /// HNSW's `ef_construction`: how many candidates a node chooses from.
 pub const LINK_WIDTH: usize = 48;
+/// Where a few short vectors are the nearest to all others, the heuristic alone leaves edges only to those.
+const LEAST_EDGES: usize = 6;
 
 /// Its vectors are scratch space.
 pub struct Joiner<'a> {
@@ -15,11 +17,12 @@ pub struct Joiner<'a> {
     codes: Vec<Code<'a>>,
     to_node: Vec<Rank>,
     to_kept: Vec<Rank>,
+    nearest: Vec<Near>,
 }
 
 impl<'a> Joiner<'a> {
     pub fn new(graph: &'a Graph) -> Self {
-        Self { graph, codes: Vec::new(), to_node: Vec::new(), to_kept: Vec::new() }
+        Self { graph, codes: Vec::new(), to_node: Vec::new(), to_kept: Vec::new(), nearest: Vec::new() }
     }
 
     /// Each node's seeker has its candidates at level 0. Those of the next node are loaded while one is joined.
@@ -94,7 +97,9 @@ impl<'a> Joiner<'a> {
     /// By dot product, nearly everything is nearer to a long vector than to `node`, which would leave it
     /// two or three edges. So there, angles decide what is dropped.
     fn keep_diverse(&mut self, node: u32, candidates: &mut Vec<Near>, at_most: usize) {
-        let Self { graph, codes, to_node, to_kept } = self;
+        let Self { graph, codes, to_node, to_kept, nearest } = self;
+        nearest.clear();
+        nearest.extend(candidates.iter().take(LEAST_EDGES));
         let measure = if graph.metric == Metric::Dot { Measure::Angle } else { Measure::Euclidean };
         codes.clear();
         codes.extend(candidates.iter().map(|near| graph.code(near.node())));
@@ -116,5 +121,7 @@ impl<'a> Joiner<'a> {
             kept += 1;
         }
         candidates.truncate(codes.len().min(at_most));
+        nearest.retain(|near| !candidates.contains(near));
+        candidates.extend(nearest.iter().take(LEAST_EDGES.saturating_sub(candidates.len())));
     }
 }

@@ -3,7 +3,8 @@
 //! The graphs share one radius, so each is walked only as far as it can still improve on the others.
 //! The radius follows the distances as well as a count (Al-Jazzazi et al., "Distance Adaptive Beam Search
 //! for Provably Accurate Graph-Based Nearest Neighbor Search", 2025): where many rows are almost as near
-//! as the best ones, which is where a walk goes astray, it takes in more of them.
+//! as the best ones, which is where a walk goes astray, it takes in more of them. And a walk that is
+//! still finding better rows goes on.
 
 use std::collections::BinaryHeap;
 
@@ -22,6 +23,9 @@ const USUAL_EF: f64 = 100.0;
 const SCORED_PER_PLACE: f64 = 14.0;
 /// A walk pays about this many times what a scan pays for a node.
 const WALK_COST: f64 = 3.0;
+/// A query that was hard in one graph is hard in the next, which may show no sign of it until late. So a walk passes
+/// on this share of the nodes that it had to follow.
+const PASSED_ON: f64 = 0.7;
 /// Keeping a longer beam in order costs more than a scan would.
 const LONGEST_BEAM: usize = 8192;
 
@@ -39,37 +43,49 @@ pub struct Effort {
     /// Walks also go `margin` beyond the candidate in this place, as a share of its score.
     pub anchor: usize,
     pub margin: f64,
-    /// Past that margin and `beam` nodes, a walk ends once it has followed this many times the square of the new nodes
-    /// that each has led to. Those are few where neighbours share their neighbours, and then little is missed.
-    pub doubt: f64,
+    /// A walk may end before its last candidate once it is this many margins out, as it soon is in easy data.
+    pub far_enough: Option<f64>,
+    /// Whatever else holds, a walk goes on this many times as long as it took to find its last anchor.
+    pub persistence: f64,
     /// A sweep keeps all that may be among this many best, and goes on this many times as long as is usual.
     pub rows: usize,
     pub patience: f64,
 }
 
 impl Effort {
+    const USUAL: Self = Self {
+        width: 160,
+        depth: 160,
+        beam: 24,
+        beam_growth: 0.3,
+        anchor: 10,
+        margin: 0.22,
+        far_enough: None,
+        persistence: 2.2,
+        rows: FIRST_TIER,
+        patience: 1.0,
+    };
+
     /// For the `k` nearest rows. A caller's `ef` is the beam of every graph, as in plain HNSW.
     pub fn new(k: usize, ef: Option<usize>) -> Self {
+        let mut effort = Self { rows: k, ..Self::USUAL };
         if let Some(ef) = ef {
             let width = ef.max(k.saturating_add(k / 2).saturating_add(8));
-            let patience = width as f64 / USUAL_EF;
-            let (depth, beam, anchor) = (width, width, width / 4);
-            let doubt = f64::INFINITY;
-            return Self { width, depth, beam, beam_growth: 0.0, anchor, margin: 0.0, doubt, rows: k, patience };
+            let (depth, beam, anchor, patience) = (width, width, width / 4, width as f64 / USUAL_EF);
+            return Self {
+                width,
+                depth,
+                beam,
+                beam_growth: 0.0,
+                anchor,
+                margin: 0.0,
+                persistence: 0.0,
+                patience,
+                ..effort
+            };
         }
-        let mut effort = Self {
-            width: 160,
-            depth: 160,
-            beam: 24,
-            beam_growth: 0.3,
-            anchor: 10,
-            margin: 0.22,
-            doubt: f64::INFINITY,
-            rows: k,
-            patience: 1.0,
-        };
         if k <= FEW_ROWS {
-            return Self { width: 120, beam_growth: 0.25, margin: 0.18, doubt: 0.3, ..effort };
+            return Self { width: 120, beam_growth: 0.2, margin: 0.18, far_enough: Some(1.7), ..effort };
         }
         let mut tier = FIRST_TIER;
         while tier < k {
@@ -81,7 +97,7 @@ impl Effort {
     pub fn widened(self) -> Self {
         let [width, depth, beam, anchor, rows] =
             [self.width, self.depth, self.beam, self.anchor, self.rows].map(|count| count.saturating_mul(4));
-        Self { width, depth, beam, anchor, rows, doubt: f64::INFINITY, ..self }
+        Self { width, depth, beam, anchor, rows, far_enough: None, ..self }
     }
 
     /// For scores with errors of no known size.
@@ -131,6 +147,10 @@ pub struct Shortlist<'a> {
     limit: Rank,
     /// The last anchor, with the margin.
     reach: Rank,
+    /// The same, with as many margins as are far enough.
+    horizon: Rank,
+    /// How many nodes each walk must follow, by what the walks before it needed.
+    least_followed: usize,
     progress: Progress,
 }
 
@@ -147,6 +167,8 @@ impl<'a> Shortlist<'a> {
             anchors: BinaryHeap::new(),
             limit: Rank::LAST,
             reach: Rank::LAST,
+            horizon: Rank::LAST,
+            least_followed: 0,
             progress: Progress::default(),
         }
     }
@@ -188,10 +210,20 @@ impl<'a> Shortlist<'a> {
         };
         let (before, probe, effort) = (self.clone(), self.probe, self.effort);
         let start = descend(nodes, &probe, entry, 0);
-        let longest_beam = LONGEST_BEAM.max(effort.width);
-        let mut goal = Gather { list: self, allows, budget: budget as usize, longest_beam, ties_left: effort.width };
+        let mut goal = Gather {
+            list: self,
+            allows,
+            budget: budget as usize,
+            longest_beam: LONGEST_BEAM.max(effort.width),
+            ties_left: effort.width,
+            leading: before.progress.leading,
+            least_followed: before.least_followed,
+        };
+        let has_ended = walk(nodes, &probe, 0, start, beam, &mut goal).1;
+        let passed_on = (PASSED_ON * goal.least_followed as f64) as usize;
+        self.least_followed = self.least_followed.max(passed_on);
         // Stock Lance's graphs can have parts that no walk reaches, which would leave the list short.
-        let done = walk(nodes, &probe, 0, start, beam, &mut goal).1 && self.is_full();
+        let done = has_ended && self.is_full();
         if !done {
             *self = before;
         }
@@ -266,6 +298,9 @@ impl<'a> Shortlist<'a> {
         {
             self.limit = Rank((worst >> 32) as u32);
             self.reach = Rank(*anchor as u32);
+            let score = Rank((anchor >> 32) as u32).score();
+            let beyond = |margins: f64| Rank::of(score + margins * (self.reach.score() - score));
+            self.horizon = self.effort.far_enough.map_or(Rank::LAST, beyond);
         }
     }
 }
@@ -278,6 +313,9 @@ struct Gather<'s, 'a, F> {
     longest_beam: usize,
     /// No more copies of a vector can matter than the list holds.
     ties_left: usize,
+    /// The list's count of leading rows, when last seen.
+    leading: usize,
+    least_followed: usize,
 }
 
 impl<F: Fn(RowId) -> bool> Goal for Gather<'_, '_, F> {
@@ -287,10 +325,16 @@ impl<F: Fn(RowId) -> bool> Goal for Gather<'_, '_, F> {
     }
 
     #[inline(always)]
-    fn horizon(&self, followed: usize, scored: usize) -> Rank {
-        let Effort { beam, doubt, .. } = self.list.effort;
-        let is_sure = followed >= beam && (followed as f64).powi(3) > doubt * (scored as f64).powi(2);
-        if is_sure { self.list.reach } else { Rank::LAST }
+    fn horizon(&mut self, followed: usize) -> Rank {
+        let Shortlist { effort, progress, horizon, .. } = &*self.list;
+        if std::mem::replace(&mut self.leading, progress.leading) < progress.leading {
+            self.least_followed = self.least_followed.max((effort.persistence * followed as f64) as usize);
+        }
+        if followed >= effort.beam.max(self.least_followed) { *horizon } else { Rank::LAST }
+    }
+
+    fn least_followed(&self) -> usize {
+        self.least_followed
     }
 
     #[inline(always)]

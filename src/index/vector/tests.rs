@@ -263,3 +263,31 @@ fn a_long_vector_among_unit_ones_is_found_by_dot_product() {
     assert!(hits >= 285, "{hits} of 300");
     assert_eq!(reachable(&snapshot.pack(&all), 0), 3000);
 }
+
+#[test]
+fn short_vectors_do_not_take_all_the_edges() {
+    let mut vectors = random_vectors(16, 1000, 64);
+    vectors.iter_mut().step_by(50).flatten().for_each(|value| *value *= 0.01);
+    let packed = appended(Metric::L2, &vectors).snapshot().pack(&Bits::full(1000));
+    assert!((10..1000).all(|node| packed.graph().unwrap().0.of(0, node).count() >= 6));
+}
+
+#[test]
+fn a_walk_that_still_finds_better_rows_outgrows_its_beam() {
+    let vectors = random_vectors(17, 4000, 16);
+    let (snapshot, all) = (appended(Metric::L2, &vectors).snapshot(), Bits::full(4000));
+    snapshot.link(&all, 4000);
+    let hits = |persistence: f64| -> usize {
+        let found = |values: &Vec<f32>| {
+            let query = Query::new(Metric::L2, values).unwrap();
+            let effort = Effort { anchor: 10, persistence, ..Effort::new(1, Some(10)) };
+            let mut shortlist = Shortlist::new(&query, effort);
+            assert_eq!(snapshot.search(&all, &mut shortlist), Method::Graph);
+            let (found, truth) = (listed(shortlist), exhaustive(Metric::L2, &vectors, values, 10, |_| true));
+            found.iter().filter(|row| truth.contains(&row.offset())).count()
+        };
+        random_vectors(18, 40, 16).iter().map(found).sum()
+    };
+    let (plain, persistent) = (hits(0.0), hits(2.2));
+    assert!(persistent >= 380 && persistent >= plain + 20, "of 400, {plain} without and {persistent} with");
+}

@@ -33,8 +33,11 @@ pub trait Goal {
     /// `tied` nodes score just as the node that led to them, so are most likely copies of it.
     fn meet(&mut self, code: Code, rank: Rank, tied: bool) -> bool;
 
-    /// Nodes beyond this are not followed, once the walk has followed this many and scored this many.
-    fn horizon(&self, followed: usize, scored: usize) -> Rank;
+    /// Nodes beyond this are not followed, once the walk has followed this many.
+    fn horizon(&mut self, followed: usize) -> Rank;
+
+    /// How many nodes the walk must follow, even if its beam runs out before.
+    fn least_followed(&self) -> usize;
 
     /// Whether to give up, having come as far out as `reached`, scored this many nodes and kept this many.
     fn is_lost(&self, reached: Rank, scored: usize, held: usize) -> bool;
@@ -52,8 +55,12 @@ impl Goal for Nearest {
         true
     }
 
-    fn horizon(&self, _: usize, _: usize) -> Rank {
+    fn horizon(&mut self, _: usize) -> Rank {
         Rank::LAST
+    }
+
+    fn least_followed(&self) -> usize {
+        0
     }
 
     fn is_lost(&self, _: Rank, _: usize, _: usize) -> bool {
@@ -114,6 +121,20 @@ impl Beam {
             self.nodes.pop();
         }
     }
+
+    /// Takes in up to `more` of the nodes `met` that lie beyond it, and returns whether there were any.
+    fn widen(&mut self, more: usize, met: &[Near]) -> bool {
+        let (held, last) = (self.nodes.len(), self.nodes[self.nodes.len() - 1].rank());
+        let mut beyond: Vec<Near> = met.iter().copied().filter(|near| near.rank() > last).collect();
+        if more < beyond.len() {
+            beyond.select_nth_unstable(more);
+            beyond.truncate(more);
+        }
+        beyond.sort_unstable();
+        self.nodes.extend(beyond);
+        self.width = self.width.max(self.nodes.len());
+        self.nodes.len() > held
+    }
 }
 
 /// A bit for each node that a walk has scored, which stays in the nearest cache where a stamp for each would not.
@@ -122,11 +143,14 @@ struct Visited {
     words: Vec<u64>,
     /// So that the next walk clears only their words.
     nodes: Vec<u32>,
+    /// With their ranks, from which a beam is widened.
+    met: Vec<Near>,
 }
 
 impl Visited {
     fn begin(&mut self, nodes: u32) {
         self.nodes.drain(..).for_each(|node| self.words[node as usize / 64] = 0);
+        self.met.clear();
         self.words.resize(self.words.len().max(nodes.div_ceil(64) as usize), 0);
     }
 
@@ -184,7 +208,7 @@ pub fn walk(
     let mut beam = Beam { nodes: Vec::with_capacity(width + 1), width, cursor: 0 };
     let (mut loading, mut ready) = (&mut Batch::new(), &mut Batch::new());
     let (mut ranks, mut passed) = (Vec::with_capacity(MAX_EDGES), [0; MAX_EDGES + 1]);
-    let (mut followed, mut scored, mut lost) = (0, 0, false);
+    let (mut followed, mut lost) = (0, false);
 
     visited.sift(std::iter::once(start.node()), &mut loading.nodes);
     goal.meet(nodes.code(start.node()), start.rank(), false);
@@ -192,7 +216,7 @@ pub fn walk(
     // Memory is the cost, so one node's neighbours are loaded while those of the node before are scored.
     while !lost {
         loading.codes.clear();
-        if let Some(from) = beam.follow_next(goal.horizon(followed, scored)) {
+        if let Some(from) = beam.follow_next(goal.horizon(followed)) {
             followed += 1;
             let edges = nodes.edges(level, from.node()).filter(|&node| node < known);
             for &node in visited.sift(edges, &mut loading.nodes) {
@@ -202,7 +226,11 @@ pub fn walk(
             }
             loading.from = from.rank();
         } else if ready.codes.is_empty() {
-            break;
+            // Widening passes over every node met, so it takes no small steps.
+            let more = goal.least_followed().saturating_sub(followed);
+            if more == 0 || !beam.widen(more.max(followed / 4), &visited.met) {
+                break;
+            }
         }
 
         probe.rank_all(&ready.codes, &mut ranks);
@@ -217,8 +245,8 @@ pub fn walk(
                 beam.insert(Near::new(ranks[at], ready.nodes[at]), goal.radius());
             }
         }
-        scored += ranks.len();
-        lost = goal.is_lost(loading.from, scored, beam.nodes.len());
+        visited.met.extend(ranks.iter().zip(&ready.nodes).map(|(&rank, &node)| Near::new(rank, node)));
+        lost = goal.is_lost(loading.from, visited.met.len(), beam.nodes.len());
         std::mem::swap(&mut loading, &mut ready);
     }
     VISITED.set(visited);
