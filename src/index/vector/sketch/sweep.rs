@@ -6,9 +6,10 @@ use super::lookup::{LANES, Tables};
 use super::rotation::rotate;
 use super::{Sketch, block_lines, difference, parts};
 use crate::index::vector::code::{Code, Measure, Probe, Rank};
+use crate::index::vector::effort::Effort;
 use crate::index::vector::kernel::{Line, dot, prefetch, vectorized};
 use crate::index::vector::query::Query;
-use crate::index::vector::shortlist::{Candidate, Effort};
+use crate::index::vector::shortlist::Candidate;
 use crate::index::{RowId, RowSet};
 
 /// The variance of a sum under a row's signs, as a share of the squared length of what is summed: 1 - 2/π.
