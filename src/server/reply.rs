@@ -18,6 +18,7 @@ use super::access::Caller;
 use super::convert;
 pub(super) use crate::budget::send_unless_in_the_way as send;
 use crate::error::{Error, Result};
+use crate::format::ipc;
 use crate::query::{Rows, Trace};
 use crate::table::Running;
 
@@ -125,9 +126,7 @@ impl Chunks {
 
 /// One batch as a whole Arrow IPC stream.
 pub(super) fn encode(rows: RecordBatch) -> Result<Bytes> {
-    let mut writer = StreamWriter::try_new(Vec::new(), &convert::shown(rows.schema_ref()))?;
-    writer.write(&convert_lance_json_to_arrow(&rows)?)?;
-    Ok(writer.into_inner()?.into())
+    ipc::write(&convert_lance_json_to_arrow(&rows)?)
 }
 
 /// What a task sends to `queue`, and then its error if it has one. Dropping this stops the task.

@@ -2,6 +2,7 @@
 
 mod direct;
 mod fields;
+pub(super) mod http1;
 mod relay;
 mod request;
 mod response;
@@ -144,14 +145,12 @@ fn is_grpc<B>(request: &Request<B>) -> bool {
 pub(super) fn refuse(request: Request<Incoming>, refusal: Status) -> Response {
     tracing::debug!(path = request.uri().path(), "refused a request: {}", refusal.message());
     metrics::refused(refusal.code());
-    if is_grpc(&request) {
-        return refusal.into_http();
-    }
+    let response = if is_grpc(&request) { refusal.into_http() } else { Failure::from(&refusal).into_response() };
     // Most HTTP/1.1 clients read nothing until they have sent everything, and would see only a broken connection.
     if request.version() < Version::HTTP_2 {
         let mut body = request.into_body();
         let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
         tokio::spawn(tokio::time::timeout(limits::CONTENDED_TIME, discard));
     }
-    Failure::from(&refusal).into_response()
+    response
 }

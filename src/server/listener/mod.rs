@@ -26,7 +26,7 @@ use tonic::Status;
 use self::connections::Connections;
 pub(super) use self::connections::{Connection, Use};
 pub use self::tls::Tls;
-use super::gate::{Gate, refuse};
+use super::gate::{Gate, http1, refuse};
 use super::limits;
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -131,12 +131,15 @@ impl Protocols {
         let gate = self.gate.clone();
         let answer = service_fn(move |request| {
             let (gate, connection, refusal) = (gate.clone(), connection.clone(), refusal.clone());
-            async move {
-                Ok::<_, Infallible>(match refusal {
+            let is_http1_call = http1::is_call(&request);
+            // Boxed once, since it is large and would be copied at each move.
+            let answer = Box::pin(async move {
+                match refusal {
                     None => gate.answer(request, connection).await,
                     Some(refusal) => refuse(request, refusal),
-                })
-            }
+                }
+            });
+            async move { Ok::<_, Infallible>(if is_http1_call { http1::reply(answer).await } else { answer.await }) }
         });
         let mut serving = pin!(self.http.serve_connection(TokioIo::new(stream), answer));
         let served = tokio::select! {

@@ -20,7 +20,8 @@ use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tower::ServiceExt;
 
-use self::reply::{frames, whole_messages};
+pub(super) use self::reply::frames;
+use self::reply::whole_messages;
 use self::routable::Routable;
 use super::{Caller, Failure, Routes, Shape};
 use crate::cluster::{Grpc, Member, Membership};

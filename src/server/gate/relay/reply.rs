@@ -17,7 +17,7 @@ use tonic::Status;
 use super::routable::message_length;
 
 /// The frames of a gRPC reply. One that is only headers has its status in those.
-pub(super) fn frames(response: Response) -> impl futures::Stream<Item = Result<Frame<Bytes>, axum::Error>> {
+pub fn frames(response: Response) -> impl futures::Stream<Item = Result<Frame<Bytes>, axum::Error>> {
     let (mut head, body) = response.into_parts();
     head.headers.remove(CONTENT_TYPE);
     let status = head.headers.contains_key("grpc-status").then(|| Ok(Frame::trailers(head.headers)));
