@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -20,8 +21,9 @@ SLOW_PUT_SECONDS = 0.05
 
 @contextmanager
 def running(setup: Setup, *arguments: str, store: Store | None = None, env: dict | None = None) -> Iterator[Node]:
-    """A node on `store`, or else on a new folder."""
-    node = Node(store or Store(str(setup.new_folder())), arguments, env or {}, setup.new_folder() / "log")
+    """A node on `store`, or else on a folder that goes with it."""
+    folder = setup.new_folder()
+    node = Node(store or Store(str(folder)), arguments, env or {}, setup.new_folder() / "log")
     try:
         yield node
         node.stop()
@@ -29,6 +31,7 @@ def running(setup: Setup, *arguments: str, store: Store | None = None, env: dict
         raise RuntimeError(f"the node's log ends with:\n{node.log.read_text()[-4000:]}") from error
     finally:
         node.kill()
+        shutil.rmtree(folder)
 
 
 def relay_slowly(target: str) -> str:

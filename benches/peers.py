@@ -119,7 +119,9 @@ def memwal_plain_ingest(setup: Setup) -> Figures:
         shares = [_share(workload, shard, shards) for shard in range(shards)]
         os.sync()
         with ThreadPoolExecutor(shards) as pool:
-            return seconds(lambda: [*pool.map(lambda it, rows: [*map(it.put, rows), it.close()], writers, shares)])
+            taken = seconds(lambda: [*pool.map(lambda it, rows: [*map(it.put, rows), it.close()], writers, shares)])
+        shutil.rmtree(table.uri)
+        return taken
 
     return {"ingest": len(workload.keys) / min(took(1), took(2))}
 

@@ -17,7 +17,7 @@ import peers
 import pennon
 import plots
 import rivals
-from harness import Node, program
+from harness import Store, program
 from measure import (
     RECALL,
     Figures,
@@ -47,13 +47,13 @@ def ingest_rate(table: pennon.Table, workload: Workload) -> float:
     return rate
 
 
-def inside_engine(setup: Setup, node: Node, workload: Workload, trial: VectorTrial) -> Figures:
+def inside_engine(setup: Setup, store: Store, workload: Workload, trial: VectorTrial) -> Figures:
     """Searches of a stopped node's table by benches/engine.rs. Like the peers' here, they only rank."""
     count, path = len(trial.queries), setup.new_folder() / "queries.arrow"
     queries = workload.unseen[:count].select(["vector"]).append_column("text", [workload.text_queries()[:count]])
     with pa.ipc.new_file(path, queries.schema) as file:
         file.write_table(queries.combine_chunks())
-    printed = subprocess.check_output([program("ENGINE_BENCH"), node.store.location, "docs", path, *map(str, EFFORTS)])
+    printed = subprocess.check_output([program("ENGINE_BENCH"), store.location, "docs", path, *map(str, EFFORTS)])
     lines = list(map(json.loads, printed.splitlines()))
     default, *curve = (
         Point(it["ef"], trial.exact.recall([pa.table({"id": keys}) for keys in it["keys"]]), it["ranking_p50_ms"])
@@ -67,14 +67,14 @@ def inside_engine(setup: Setup, node: Node, workload: Workload, trial: VectorTri
 def measure_flushed(setup: Setup) -> Figures:
     workload = setup.stream()
     trial = VectorTrial(workload)
-    with ours.running(setup) as node:
+    with ours.running(setup, store=(store := Store(str(setup.new_folder())))) as node:
         table = ours.create(node, workload)
         figures = {"ingest": ingest_rate(table, workload), "after a flush": ours.reads(table, workload, trial)}
         table.compact()
         figures["after a merge"] = ours.reads(table, workload, trial)
         search = ours.vector_search(table)
         figures |= {"curve": trial.curve(lambda pair: search(*pair), EFFORTS), "peak_mib": ours.peak_mib(node)}
-    return figures | {"engine": inside_engine(setup, node, workload, trial)}
+    return figures | {"engine": inside_engine(setup, store, workload, trial)}
 
 
 def measure_unflushed(setup: Setup) -> Figures:
