@@ -85,10 +85,10 @@ _KINDS: dict[grpc.StatusCode, type[Error]] = {
 }
 
 
-def translate(error: grpc.RpcError, address: str) -> Error:
+def translate(code: grpc.StatusCode, details: str | None, address: str) -> Error:
     """Pennon's error for a failed call to the node at `address`."""
-    message = error.details() or error.code().name
-    kind = _KINDS.get(error.code(), Internal)
+    message = details or code.name
+    kind = _KINDS.get(code, Internal)
     return kind(
         f"the node at {address} did not complete the call: {message}" if issubclass(kind, Unavailable) else message
     )

@@ -9,11 +9,13 @@ END_OF_STREAM = b"\xff\xff\xff\xff\x00\x00\x00\x00"
 # A message is a marker and a length, of four bytes each, then that much metadata, then a body.
 _PREFIX_BYTES = 8
 _LONGEST_REMEMBERED_KEY = 256
+# Without these, pyarrow looks its defaults up in the environment for each stream.
+_OPTIONS = pa.ipc.IpcWriteOptions()
 
 
 def write(rows: pa.Table) -> pa.Buffer:
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, rows.schema) as writer:
+    with pa.ipc.new_stream(sink, rows.schema, options=_OPTIONS) as writer:
         writer.write_table(rows)
     return sink.getvalue()
 

@@ -85,6 +85,8 @@ class Encoder:
         """With `partial`, a column that is left out means something other than null, so all dicts must agree."""
         if isinstance(rows, pa.Table):
             return rows
+        if type(rows) is list:
+            return self._from_list(rows, partial)
         if isinstance(rows, pa.RecordBatchReader):
             return rows.read_all()
         if _is_data_frame(rows):
@@ -96,7 +98,7 @@ class Encoder:
         if hasattr(rows, "__arrow_c_stream__") or hasattr(rows, "__arrow_c_array__"):
             return _checked(pa.table, rows)
         if isinstance(rows, Iterable) and not isinstance(rows, (str, bytes)):
-            return self._from_list(rows if type(rows) is list else list(rows), partial)
+            return self._from_list(list(rows), partial)
         raise InvalidInput(f"rows must be Arrow data, a DataFrame or a list of dicts, not {type(rows).__name__}")
 
     def keys(self, keys: Keys) -> bytes:
@@ -156,6 +158,9 @@ class Encoder:
         return _checked(pa.Table.from_arrays, arrays, [name for name, _ in named])
 
     def _column(self, name: str, values: Any) -> pa.Array:
+        if type(values) is list and name not in self._blobs:
+            # A column that the table lacks is sent too, for the node to refuse by name.
+            return _values.array(name, values, self._types.get(name))
         if isinstance(values, (pa.Array, pa.ChunkedArray)):
             return values
         if isinstance(values, (str, bytes, Mapping)) or not isinstance(values, Iterable):
@@ -167,8 +172,7 @@ class Encoder:
             return pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
         if getattr(values, "dtype", "O") != "O":
             return _values.array(name, values, None)  # type: ignore[arg-type]
-        # A column that the table lacks is sent too, for the node to refuse by name.
-        return _values.array(name, values if type(values) is list else list(values), self._types.get(name))
+        return self._column(name, list(values))
 
 
 def _uniform_columns(rows: list[Any]) -> list[tuple[Any, list[Any]]] | None:

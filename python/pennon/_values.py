@@ -21,9 +21,11 @@ from ._errors import InvalidInput
 CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, ArithmeticError)
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+# pyarrow itself refuses whatever these cannot hold.
+_LOSSLESS = {kind.id for kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary(), pa.bool_())}
 _FRACTIONAL = (float, np.floating, Decimal)
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_LARGEST_FLOAT = {16: float(np.finfo(np.float16).max), 32: float(np.finfo(np.float32).max), 64: math.inf}
+_LARGEST_FLOAT = {pa.float16().id: float(np.finfo(np.float16).max), pa.float32().id: float(np.finfo(np.float32).max)}
 
 
 def array(name: str, values: Sequence[Any], kind: pa.DataType | None) -> pa.Array:
@@ -47,6 +49,8 @@ def _inferred(values: Sequence[Any]) -> pa.Array:
 
 
 def _typed(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    if kind.id in _LOSSLESS:
+        return pa.array(values, kind)
     if (vectors := _vectors(values, kind)) is not None:
         return vectors
     _refuse_loss(values, kind)
@@ -115,7 +119,7 @@ def _refuse_loss(values: Sequence[Any], kind: pa.DataType) -> None:
     elif isinstance(kind, pa.BaseExtensionType):
         _refuse_loss(values, kind.storage_type)
     elif pa.types.is_integer(kind):
-        for value in () if set(map(type, values)) == {int} else values:
+        for value in () if set(map(type, values)) <= {int, type(None)} else values:
             if isinstance(value, _FRACTIONAL) and value % 1 != 0:
                 raise ValueError(f"{value!r} would be cut short")
     elif pa.types.is_temporal(kind):
@@ -123,8 +127,7 @@ def _refuse_loss(values: Sequence[Any], kind: pa.DataType) -> None:
             _refuse_guessed_time(value, kind)
             if _is_cut_short(value, kind):
                 raise ValueError(f"{value!r} would be cut short")
-    elif pa.types.is_floating(kind):
-        largest = _LARGEST_FLOAT[kind.bit_width]
+    elif (largest := _LARGEST_FLOAT.get(kind.id)) is not None:
         for value in values:
             if isinstance(value, (float, np.floating)) and largest < abs(float(value)) < math.inf:
                 raise ValueError(f"{value!r} is out of range")

@@ -11,9 +11,12 @@ from google.protobuf.message import Message
 from .._errors import InvalidInput, Unavailable
 from .._twins import finish
 from .connection import Connection, Duplex, Mailbox, Replies
-from .link import Link
+from .link import Link, serialised
+from .methods import method_named
+from .sockets import Failed
 
 _T = TypeVar("_T")
+_FREQUENT = {"Get", "Scan", "Count", "Search", "Write"}
 
 
 class _Mailbox(Generic[_T]):
@@ -63,18 +66,26 @@ class BlockingDuplex(_Replies):
         self._outbox.put(None)
 
 
+def _replies(link: Link, shape: str, method: str, request: bytes, timeout: float | None) -> list[Any]:
+    sockets = link.sockets if method in _FREQUENT and link.sockets.suit(request, timeout) else None
+    try:
+        if sockets and (replies := sockets.call(method_named(method), request, link.metadata, timeout)) is not None:
+            return replies
+        answer = link.stub(grpc, shape, method)(request, timeout, link.metadata)
+        replies = [answer] if shape == "unary_unary" else list(answer)
+    except (grpc.RpcError, Failed) as error:
+        raise link.failure(error) from None
+    if sockets:
+        sockets.add(timeout)
+    return replies
+
+
 class BlockingConnection(Connection):
     async def _call(self, link: Link, method: str, request: Message | bytes, timeout: float | None) -> Any:
-        try:
-            return link.stub(grpc, "unary_unary", method)(request, timeout, link.metadata)
-        except grpc.RpcError as error:
-            raise link.failure(error) from None
+        return _replies(link, "unary_unary", method, serialised(request), timeout)[0]
 
     async def _chunks(self, link: Link, method: str, request: Message, timeout: float | None) -> list[Any]:
-        try:
-            return list(link.stub(grpc, "unary_stream", method)(request, timeout, link.metadata))
-        except grpc.RpcError as error:
-            raise link.failure(error) from None
+        return _replies(link, "unary_stream", method, serialised(request), timeout)
 
     def replies(self, link: Link, method: str, request: Message, timeout: float | None) -> Replies:
         return _Replies(link, method, iter([request]), timeout)

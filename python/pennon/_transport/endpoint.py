@@ -1,8 +1,11 @@
-"""Where the given nodes are, and how a channel to a node is secured."""
+"""Where the given nodes are, and how a channel or a socket to a node is secured."""
 
 import os
 import re
+import socket
+import ssl
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +31,10 @@ _OPTIONS = [
     ("grpc.http2.max_pings_without_data", 0),
 ]
 # A call without a deadline still ends if the node's machine vanishes. With nowhere else to go, there is no hurry.
+PATIENT_SECONDS = 80.0
 _PATIENT = [("grpc.keepalive_time_ms", 60_000)]
 # A frozen node is left in about the time that the others need to take its shards over.
+WATCHFUL_SECONDS = 5.0
 _WATCHFUL = [
     ("grpc.keepalive_time_ms", 2000),
     ("grpc.keepalive_timeout_ms", 3000),
@@ -65,19 +70,43 @@ class Endpoint:
         """Whether a learned address is as safe as those given. Plain text to loopback may be a tunnel's near end."""
         return self._secure or bool(_LOOPBACK.fullmatch(target)) or not all(map(_LOOPBACK.fullmatch, self.targets))
 
+    def has_proxy(self, target: str) -> bool:
+        return not _LOOPBACK.fullmatch(target) and any(map(os.environ.get, ["grpc_proxy", "https_proxy", "http_proxy"]))
+
     def channel(self, api: Any, target: str, *, watchful: bool) -> Any:
         """A channel from `grpc` or `grpc.aio`."""
         settings: list[tuple[str, int | str]] = [*_OPTIONS, *(_WATCHFUL if watchful else _PATIENT)]
-        settings.append(("grpc.enable_http_proxy", int(not _LOOPBACK.fullmatch(target))))
+        settings.append(("grpc.enable_http_proxy", int(self.has_proxy(target))))
         if api is grpc:
             # Replies are read on the calling thread, instead of on one that is started for each call.
             settings.append(("SingleThreadedUnaryStream", 1))
         if not self._secure:
             return api.insecure_channel(target, settings)
         if target not in self.targets:
-            # Anyone can get a certificate for a name of their own, so only one that the user gave proves anything.
-            settings.append(("grpc.ssl_target_name_override", self.targets[0].rpartition(":")[0]))
+            settings.append(("grpc.ssl_target_name_override", self._certified_host(target)))
         return api.secure_channel(target, grpc.ssl_channel_credentials(self._authorities), settings)
+
+    def dial(self, target: str, timeout: float) -> socket.socket:
+        host, _, port = target.rpartition(":")
+        context = _tls_context(self._authorities) if self._secure else None
+        opened = socket.create_connection((host.strip("[]"), int(port)), timeout)
+        opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if context is None:
+            return opened
+        return context.wrap_socket(opened, server_hostname=self._certified_host(target).strip("[]"))
+
+    def _certified_host(self, target: str) -> str:
+        """Anyone can get a certificate for a name of their own, so only one that the user gave proves anything."""
+        return (target if target in self.targets else self.targets[0]).rpartition(":")[0]
+
+
+@cache
+def _tls_context(authorities: bytes | None) -> ssl.SSLContext:
+    if authorities is None:
+        return ssl.create_default_context(cafile=os.environ.get("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(cadata=authorities.decode("ascii", "ignore"))
+    return context
 
 
 def _parse(address: str) -> tuple[str | None, str]:
