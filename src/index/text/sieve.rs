@@ -11,6 +11,9 @@ use super::terms::Terms;
 use super::tokenizer::{Token, Tokenizer, for_each_text};
 use crate::index::RowId;
 
+/// Rows are sifted once this many words wait, since a chunk's n-grams can take hundreds of times its size.
+const MOST_WORDS: usize = 1 << 16;
+
 pub struct Sieve {
     tokenizer: Tokenizer,
     terms: Arc<Terms>,
@@ -25,11 +28,21 @@ impl Sieve {
     }
 
     /// Rows come in ascending order.
-    pub fn add(&mut self, rows: &[RowId], values: &ArrayRef) {
-        for_each_text(values, &mut |text| _ = self.tokenizer.add(text));
+    pub fn add(&mut self, mut rows: &[RowId], values: &ArrayRef) {
+        for_each_text(values, &mut |text| {
+            if self.tokenizer.add(text) >= MOST_WORDS {
+                self.sift(&mut rows);
+            }
+        });
+        self.sift(&mut rows);
+    }
+
+    /// Takes the rows that the tokenizer holds, and their addresses from the front of `rest`.
+    fn sift(&mut self, rest: &mut &[RowId]) {
         // The terms that the query lacks share a number.
         let other = self.found.len() as u32;
         let tokenized = self.tokenizer.take(|term| self.terms.number(term).unwrap_or(other));
+        let rows = rest.split_off(..tokenized.lengths.len()).expect("each value has a row");
         let (mut wanted, mut positions) = (Vec::<Token>::new(), Vec::new());
         for (&row, tokens) in rows.iter().zip(tokenized.rows()) {
             let length = tokens.len() as u32;

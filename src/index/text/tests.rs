@@ -145,6 +145,20 @@ fn full_runs_and_huge_rows_keep_every_token() {
 }
 
 #[test]
+fn a_large_chunk_is_sifted_in_pieces_that_keep_their_rows() {
+    let analyzer = Analyzer::of(&TextOptions::default()).unwrap();
+    let terms = Terms::new(&analyzer, &[Clause::Words("fox")], false).unwrap();
+    let text = |at: u32| "red ".repeat(999) + if at.is_multiple_of(7) { "fox" } else { "hen" };
+    let values: ArrayRef = Arc::new(StringArray::from_iter_values((0..200).map(text)));
+    let mut sieve = Sieve::new(&analyzer, Arc::new(terms));
+    sieve.add(&Vec::from_iter((0..200).map(|at| RowId::new(0, at))), &values);
+    let (totals, found) = sieve.finish();
+    assert_eq!(totals, Totals { rows: 200, terms: 200_000 });
+    let offsets = Vec::from_iter(found[0].list(0).entries().iter().map(|posting| posting.offset));
+    assert_eq!(offsets, Vec::from_iter((0..200u32).step_by(7)));
+}
+
+#[test]
 fn statistics_follow_masks_that_change_little_or_much() {
     let mut random = random(3);
     let lengths: Vec<u32> = (0..3000).map(|_| random.random_range(0..5)).collect();
