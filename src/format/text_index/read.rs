@@ -7,11 +7,12 @@ use std::sync::Arc;
 use foldhash::quality::FixedState;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
+use object_store::path::Path;
 
 use super::metadata::Metadata;
 use super::partition::{Documents, Entry, Packed, Partition};
 use crate::budget::Cached;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::index::StoredIndex;
 use crate::index::text::{Analyzer, Census, Lengths, TermRows, TermRowsBuilder, Terms};
 use crate::runtime::compute_if_large;
@@ -97,13 +98,15 @@ impl StoredText {
         let (store, layout) = (&self.index.store, self.layout.clone());
         let lists = try_join_all(self.layout.partitions.iter().map(|it| it.packed(store, term, placed))).await?;
         let bytes = lists.iter().flatten().map(|list| list.count * size_of::<Entry>()).sum();
-        Ok(Term { text: term.into(), rows: Arc::new(compute_if_large(bytes, move || layout.join(&lists)).await?) })
+        let folder = self.index.folder.clone();
+        let rows = compute_if_large(bytes, move || layout.join(&folder, &lists)).await?;
+        Ok(Term { text: term.into(), rows: Arc::new(rows) })
     }
 }
 
 impl Layout {
     /// Puts one term's lists, one from each partition, in row order.
-    fn join(&self, lists: &[Option<Packed>]) -> Result<TermRows> {
+    fn join(&self, folder: &Path, lists: &[Option<Packed>]) -> Result<TermRows> {
         let mut unpacked = Default::default();
         for (partition, list) in self.partitions.iter().zip(lists) {
             list.iter().try_for_each(|list| partition.unpack(list, self.metadata.varint_tails, &mut unpacked))?;
@@ -114,8 +117,12 @@ impl Layout {
         for entries in entries.chunk_by(|a, b| a.row.fragment() == b.row.fragment()) {
             let Some(census) = self.censuses.get(&entries[0].row.fragment()) else { continue };
             for &Entry { row, uses, first_position } in entries {
+                let length = census.lengths.get(row.offset());
+                if uses > length {
+                    return Err(Error::damaged(folder, format!("a row of {length} terms uses one {uses} times")));
+                }
                 let positions = positions.get(first_position..first_position + uses as usize).unwrap_or_default();
-                rows.push(row, uses, census.lengths.get(row.offset()), positions);
+                rows.push(row, uses, length, positions);
             }
         }
         Ok(rows.finish())

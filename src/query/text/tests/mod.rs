@@ -254,6 +254,21 @@ async fn a_damaged_index_file_is_named() {
     }
 }
 
+#[tokio::test]
+async fn postings_that_contradict_the_lengths_are_damage() {
+    let mut table = Table::new(&TextOptions::default());
+    table.add(Layer::Generation, titles(["red red red"])).await;
+    table.add(Layer::Generation, titles(["red"])).await;
+    let [long, short] = [0, 1].map(|at: usize| {
+        let IndexPart::Stored(index) = &table.segments[at].indexes[0].1 else { unreachable!() };
+        index.folder.clone().join("part_0_docs.lance")
+    });
+    table.store.objects().copy(&short, &long).await.unwrap();
+    let query = TextQuery { query: "red".into(), ..TextQuery::default() };
+    let error = best(&table.view, &table.live(), &query, 10, &Trace::default()).await.unwrap_err();
+    assert!(matches!(error, Error::Damaged { .. }), "{error}");
+}
+
 async fn best(
     view: &crate::segment::View,
     allowed: &[crate::index::RowSet],
