@@ -59,6 +59,10 @@ pub async fn nearest(
 
     let indexed_rows: usize = search.parts.iter().map(|(_, part)| part.rows.count()).sum();
     let mut effort = Effort::new(k, request.ef.map(|ef| ef.min(indexed_rows.max(1))));
+    // The answer then lies further down the list, of which a walk that ends early is not sure.
+    if request.min_distance.is_some() {
+        effort.far_enough = None;
+    }
     loop {
         let mut attempt = best.clone();
         if search.attempt(effort, &mut attempt).await? {

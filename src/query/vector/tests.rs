@@ -202,6 +202,18 @@ async fn walked_graphs_keep_their_recall_under_filters() {
 }
 
 #[tokio::test]
+async fn a_walked_graph_keeps_its_recall_beyond_a_least_distance() {
+    let table = Table::new(Metric::L2, column(&random_vectors(9, 8000, 3)), &[Layer::Linked]).await;
+    let mut hits = 0;
+    for query in random_vectors(10, 20, 3) {
+        let exact = table.search(&VectorQuery { exact: true, ..near(&query) }, 95, |_| true).await;
+        let beyond = table.search(&VectorQuery { min_distance: Some(exact[85].1), ..near(&query) }, 10, |_| true).await;
+        hits += beyond.iter().filter(|hit| exact[85..].contains(hit)).count();
+    }
+    assert!(hits >= 194, "{hits} of 200");
+}
+
+#[tokio::test]
 async fn swept_sketches_keep_their_recall_under_filters_and_ranges() {
     for (metric, scale) in [(Metric::L2, 1e-18), (Metric::L2, 1e18), (Metric::Cosine, 1.0), (Metric::Dot, 1e3)] {
         let mut vectors = clustered_vectors(6, 4405, 70);
