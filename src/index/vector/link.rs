@@ -57,18 +57,29 @@ impl Linker {
 
     /// Links nodes that have codes, and ascend. Each node is linked at most once.
     pub fn link(&self, graph: &Graph, batch: &[u32]) {
-        let (turn, nodes, visits) = self.known.lock().begin(graph, batch);
+        let (number, nodes, visits) = self.known.lock().begin(graph, batch);
+        let _turn = Turn { linker: self, number };
         let mut joiner = Joiner::new(graph);
         match visits {
             Some(visits) => joiner.join_batch(&nodes, &find_candidates(graph, &nodes, &visits)),
             None => nodes.iter().for_each(|&node| joiner.join_by_walks(node, 0)),
         }
+    }
+}
 
+/// Ends a batch when dropped, so that one that panics does not leave the threads of later ones waiting for ever.
+struct Turn<'a> {
+    linker: &'a Linker,
+    number: usize,
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
         // A node may hang only on those of an earlier batch, so no walk is sure to reach it until that has ended.
-        let mut ended = self.ended.lock();
-        self.batch_ended.wait_while(&mut ended, |ended| *ended < turn);
+        let mut ended = self.linker.ended.lock();
+        self.linker.batch_ended.wait_while(&mut ended, |ended| *ended < self.number);
         *ended += 1;
-        self.batch_ended.notify_all();
+        self.linker.batch_ended.notify_all();
     }
 }
 
