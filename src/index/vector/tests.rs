@@ -291,3 +291,10 @@ fn a_walk_that_still_finds_better_rows_outgrows_its_beam() {
     let (plain, persistent) = (hits(0.0), hits(2.2));
     assert!(persistent >= 380 && persistent >= plain + 20, "of 400, {plain} without and {persistent} with");
 }
+
+#[test]
+fn each_of_many_centroids_is_the_nearest_to_itself() {
+    // More than are compared at once, and a last block that they do not fill.
+    let centroids = || Centroids::new(random_vectors(19, 600, 13).concat(), 13);
+    assert!(centroids().assign(&centroids().into_codes()).into_iter().eq(0..600));
+}
