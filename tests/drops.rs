@@ -93,3 +93,17 @@ async fn a_crash_at_any_request_of_an_overwrite_leaves_the_old_table_or_the_new_
     }
     assert!(left_old.contains(&true) && left_old.iter().filter(|&&is_old| !is_old).count() > 20, "{left_old:?}");
 }
+
+#[tokio::test]
+async fn a_node_that_stalls_before_its_claim_does_not_serve_the_next_table_with_the_old_shards() {
+    let world = World::new();
+    world.create().await.upsert(&[row(1, "old")]).await;
+    let node = world.node();
+    let stall = node.faults.once(Op::List, "/manifest", Fault::Stall);
+    let opening = tokio::spawn(node.open());
+    stall.met().await;
+    let sharded = Definition { shards: 2, ..definition() };
+    world.node().catalog.create_at("docs", sharded, Placement::default(), Mode::Overwrite).await.unwrap();
+    stall.lift();
+    assert!(opening.await.unwrap().is_err());
+}

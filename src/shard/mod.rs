@@ -126,9 +126,10 @@ impl Shard {
     ) -> Result<Self> {
         let (state, fence) = State::claim(base, schema, id, settings, runtimes).await?;
         // A node that had the shard since `base` was read may have logged columns that this replay would drop.
+        // And a table that has taken the name since then may send its keys to other shards.
         if let Some(latest) = Dataset::latest(base.store(), base.root()).await?
             && latest.version() != base.version()
-            && !latest.table_schema()?.is_same(&state.schema)
+            && (latest.incarnation() != base.incarnation() || !latest.table_schema()?.is_same(&state.schema))
         {
             return Err(Error::Unavailable(format!("{} was changed while it was being opened", base.root())));
         }
