@@ -46,7 +46,11 @@ pub(super) async fn finish_overwrite(new: &Dataset) -> Result<()> {
         if new.is_latest().await? {
             discard_shards(new.store(), new.root()).await?;
         }
-        let settings = new.settings().map(|settings| Settings { state: State::Served, ..settings.clone() });
+        let mut settings = new.settings().map(|settings| Settings { state: State::Served, ..settings.clone() });
+        // The feed lacks the rows that another program has appended meanwhile.
+        if let Some(settings) = settings.as_mut().filter(|_| !new.fragments().is_empty()) {
+            settings.streams.break_feed();
+        }
         new.commit(&Edit { settings, ..Edit::default() }).await
     };
     match clear.await {

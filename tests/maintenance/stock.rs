@@ -7,10 +7,10 @@ use lance::index::DatasetIndexExt;
 use pennon::format::dataset::{Dataset, Edit, Settings};
 use pennon::maintenance::Adoption;
 use pennon::schema::TableSchema;
-use pennon::table::Job;
+use pennon::table::{Job, Mode, Placement};
 use uuid::Uuid;
 
-use super::{Shared, VERSIONS, base, merge_without_retiring, merged};
+use super::{DATA, Shared, VERSIONS, base, merge_without_retiring, merged};
 use crate::kit::*;
 
 impl Shared {
@@ -60,6 +60,20 @@ async fn another_writers_commits_count_as_newer_than_merged_rows() {
     docs.run(Job::Compact).await;
     assert_eq!(docs.scan(None).await, expected);
     assert_eq!(shared.stock_rows().await, expected);
+}
+
+#[tokio::test]
+async fn an_append_to_an_unfinished_overwrite_keeps_its_rows() {
+    let shared = Shared::new();
+    let plain = || pennon::table::Definition { indexes: vec![], ..definition() };
+    let old = shared.world.node().create(plain()).await.unwrap();
+    merged(&old, &rows(1..=3, "old")).await;
+    old.node.faults.always(Op::Delete, DATA, Fault::Fail);
+    assert!(old.node.catalog.create_at("docs", plain(), Placement::default(), Mode::Overwrite).await.is_err());
+    shared.stock_append(&[row(4, "new")]).await;
+
+    assert_eq!(shared.world.crash(old).await.scan(None).await, [row(4, "new")]);
+    assert_eq!(shared.stock_rows().await, [row(4, "new")]);
 }
 
 #[tokio::test]

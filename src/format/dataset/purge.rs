@@ -36,12 +36,17 @@ impl Dataset {
             let folder = object.location.prefix_match(&self.root).and_then(|mut parts| parts.next());
             let Some(folder) = folder.map(|folder| folder.as_ref().to_owned()) else { continue };
             if object.location == manifest {
-                last.extend((self.state() != Some(State::Overwriting)).then_some(object));
+                last.push(object);
             } else if KINDS.contains(&folder.as_str()) {
                 files.push(object);
             } else if !folder.ends_with(layout::MEM_WAL_SUFFIX) {
                 rest.push(object);
             }
+        }
+        if self.state() == Some(State::Overwriting) {
+            // Other programs may append to the new table at once. Cleanup removes any old file that this spares.
+            let began = last.pop().filter(|_| self.fragments().is_empty()).map(|first| first.last_modified);
+            files.retain(|file| Some(file.last_modified) <= began);
         }
         let local =
             Vec::from_iter(KINDS.iter().filter_map(|&kind| self.store.local_path(&self.root.clone().join(kind))));
