@@ -148,8 +148,8 @@ async fn a_successor_skips_the_lease_only_if_every_earlier_owner_is_known_to_hav
         path
     };
     let answers = async |world: &World, patience| {
-        let get = async { world.open().await.get(&[1]).await };
-        tokio::time::timeout(Duration::from_millis(patience), get).await.ok()
+        let docs = world.open().await;
+        tokio::time::timeout(Duration::from_millis(patience), docs.get(&[1])).await.ok()
     };
 
     let first = next_process(&mut world);
