@@ -52,9 +52,10 @@ class Failed(Exception):
 class _Socket:
     def __init__(self, opened: socket.socket, address: str, silence: float) -> None:
         self._socket = opened
+        self._file = opened.makefile("rb", 64 << 10)
         files = ExitStack()
         files.enter_context(opened)
-        self._file = files.enter_context(opened.makefile("rb", 64 << 10))
+        files.enter_context(self._file)
         self._changes = _Selector()
         self._changes.register(opened, selectors.EVENT_READ)
         self._headers = f"HTTP/1.1\r\nhost: {address}\r\ncontent-type: application/grpc\r\nte: trailers\r\n"
