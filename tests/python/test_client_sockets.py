@@ -1,5 +1,6 @@
 """Small calls go over HTTP/1.1 sockets of the client's own, and keep the promises of those through grpcio."""
 
+import functools
 import signal
 import socket
 import threading
@@ -30,7 +31,8 @@ def with_socket(table):
 
 
 def forbid_grpcio(table, monkeypatch):
-    monkeypatch.setattr(table._connection.nodes.pick(), "stub", lambda *_: pytest.fail("the call went through grpcio"))
+    stub = functools.cache(lambda *_: pytest.fail("the call went through grpcio"))
+    monkeypatch.setattr(table._connection.nodes.pick(), "stub", stub)
 
 
 @pytest.mark.parametrize("secure", [False, True])

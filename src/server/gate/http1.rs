@@ -9,7 +9,7 @@ use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use http::header::{CONTENT_TYPE, TRAILER};
+use http::header::{CONTENT_TYPE, TE, TRAILER};
 use http::{HeaderValue, Request, Version};
 use http_body::Frame;
 use http_body_util::StreamBody;
@@ -22,8 +22,9 @@ use super::relay::frames;
 const PULSE: &[u8] = &[0x80, 0, 0, 0, 0];
 const PULSE_EVERY: Duration = Duration::from_secs(1);
 
+/// A client that takes no trailers, such as a browser, must still find a refusal in the headers.
 pub(in crate::server) fn is_call<B>(request: &Request<B>) -> bool {
-    request.version() == Version::HTTP_11 && is_grpc(request)
+    request.version() == Version::HTTP_11 && is_grpc(request) && request.headers().contains_key(TE)
 }
 
 /// `answer` must never wait in the middle of a message.
