@@ -1,6 +1,6 @@
 //! A drop or an overwrite that is cut short leaves no half of a table, and takes nothing from the next of that name.
 
-use pennon::table::{Definition, Job, Mode, Placement};
+use pennon::table::{Definition, Files, Job, Mode, Placement};
 
 use crate::kit::*;
 
@@ -106,4 +106,19 @@ async fn a_node_that_stalls_before_its_claim_does_not_serve_the_next_table_with_
     world.node().catalog.create_at("docs", sharded, Placement::default(), Mode::Overwrite).await.unwrap();
     stall.lift();
     assert!(opening.await.unwrap().is_err());
+}
+
+#[tokio::test]
+async fn a_node_that_stalls_before_its_claim_does_not_serve_a_table_that_was_dropped_meanwhile() {
+    for files in [Files::Purge, Files::Keep] {
+        let world = World::new();
+        world.create().await.upsert(&[row(1, "old")]).await;
+        let node = world.node();
+        let stall = node.faults.once(Op::List, "/manifest", Fault::Stall);
+        let opening = tokio::spawn(node.open());
+        stall.met().await;
+        world.node().catalog.remove("docs", files).await.unwrap();
+        stall.lift();
+        assert!(opening.await.unwrap().is_err());
+    }
 }

@@ -125,12 +125,16 @@ impl Shard {
         runtimes: Runtimes,
     ) -> Result<Self> {
         let (state, fence) = State::claim(base, schema, id, settings, runtimes).await?;
-        // A node that had the shard since `base` was read may have logged columns that this replay would drop.
-        // And a table that has taken the name since then may send its keys to other shards.
-        if let Some(latest) = Dataset::latest(base.store(), base.root()).await?
-            && latest.version() != base.version()
-            && (latest.incarnation() != base.incarnation() || !latest.table_schema()?.is_same(&state.schema))
-        {
+        // Since `base` was read, the table may have been dropped, and another that has taken its name may send its keys
+        // to other shards. Or a node that had the shard may have logged columns that this replay would drop.
+        let is_current = match Dataset::latest(base.store(), base.root()).await? {
+            Some(latest) if latest.version() == base.version() => true,
+            Some(latest) if latest.incarnation() == base.incarnation() && !latest.is_dropped() => {
+                latest.table_schema()?.is_same(&state.schema)
+            }
+            _ => false,
+        };
+        if !is_current {
             return Err(Error::Unavailable(format!("{} was changed while it was being opened", base.root())));
         }
         let mut applier = apply::Applier::new(state.clone())?;

@@ -7,9 +7,9 @@ use uuid::Uuid;
 use crate::budget::Budget;
 use crate::schema::{IndexKind, TableSchema};
 
-/// Only searches pay for each generation. A table without them gains more from flushes that keep pace with its
-/// writes, and from using the same memory again.
-const UNSEARCHED_MEMTABLE_BYTES: usize = 64 << 20;
+/// A vector search pays for each generation with the walk of a graph. A table without graphs gains more from flushes
+/// that keep pace with its writes, and from using the same memory again.
+const GRAPHLESS_MEMTABLE_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Settings {
@@ -49,8 +49,8 @@ impl Settings {
     }
 
     pub(super) fn memtable_bytes_of(&self, schema: &TableSchema) -> usize {
-        let is_searched = schema.indexes().iter().any(|index| index.kind != IndexKind::BTree);
-        if is_searched { self.memtable_bytes } else { self.memtable_bytes.min(UNSEARCHED_MEMTABLE_BYTES) }
+        let has_graph = schema.indexes().iter().any(|index| matches!(index.kind, IndexKind::Vector(_)));
+        if has_graph { self.memtable_bytes } else { self.memtable_bytes.min(GRAPHLESS_MEMTABLE_BYTES) }
     }
 
     /// How much may wait for the WAL in one shard.

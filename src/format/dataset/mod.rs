@@ -170,6 +170,10 @@ impl Dataset {
         Some(self.settings()?.state)
     }
 
+    pub fn is_dropped(&self) -> bool {
+        matches!(self.state(), Some(State::Released | State::Purging))
+    }
+
     /// Differs between tables that have had the same name.
     pub fn incarnation(&self) -> Option<&str> {
         Some(&self.settings()?.incarnation)

@@ -3,7 +3,7 @@
 /// A search for up to this many rows keeps a shorter list, and its walks may end early.
 const FEW_ROWS: usize = 10;
 /// Other searches for up to this many rows do the same work.
-const FIRST_TIER: usize = 100;
+const USUAL_ROWS: usize = 100;
 /// The `ef` at which a sweep tries as hard as it does by default.
 const USUAL_EF: f64 = 100.0;
 
@@ -40,7 +40,7 @@ impl Effort {
         margin: 0.22,
         far_enough: None,
         persistence: 2.2,
-        rows: FIRST_TIER,
+        rows: USUAL_ROWS,
         patience: 1.0,
     };
 
@@ -65,7 +65,7 @@ impl Effort {
         if k <= FEW_ROWS {
             return Self { width: 120, beam_growth: 0.2, margin: 0.18, far_enough: Some(1.7), ..effort };
         }
-        let mut tier = FIRST_TIER;
+        let mut tier = USUAL_ROWS;
         while tier < k {
             (effort, tier) = (effort.widened(), tier.saturating_mul(4));
         }

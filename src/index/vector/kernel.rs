@@ -25,28 +25,35 @@ impl Default for Line {
 /// Fills in the rank of each code. The codes are as long as the probe's.
 type Kernel = unsafe fn(&Probe, &[Code], &mut [Rank]);
 
-/// The kernels that this processor can run, fastest first.
-fn kernels() -> Vec<Kernel> {
-    let mut kernels: Vec<Kernel> = Vec::new();
-    #[cfg(target_arch = "x86_64")]
-    {
-        if is_x86_feature_detected!("avx512vnni") && is_x86_feature_detected!("avx512bw") {
-            kernels.push(x86::vnni);
+/// Defines `kernels()`, which lists those of the calling module that this processor can run, fastest first.
+macro_rules! product_kernels {
+    () => {
+        fn kernels() -> Vec<Kernel> {
+            let mut kernels: Vec<Kernel> = Vec::new();
+            #[cfg(target_arch = "x86_64")]
+            {
+                if is_x86_feature_detected!("avx512vnni") && is_x86_feature_detected!("avx512bw") {
+                    kernels.push(x86::vnni);
+                }
+                if is_x86_feature_detected!("avx2") {
+                    kernels.push(x86::avx2);
+                }
+            }
+            #[cfg(target_arch = "aarch64")]
+            {
+                if std::arch::is_aarch64_feature_detected!("dotprod") {
+                    kernels.push(arm::dotprod);
+                }
+                kernels.push(arm::neon);
+            }
+            kernels.push(scalar);
+            kernels
         }
-        if is_x86_feature_detected!("avx2") {
-            kernels.push(x86::avx2);
-        }
-    }
-    #[cfg(target_arch = "aarch64")]
-    {
-        if std::arch::is_aarch64_feature_detected!("dotprod") {
-            kernels.push(arm::dotprod);
-        }
-        kernels.push(arm::neon);
-    }
-    kernels.push(scalar);
-    kernels
+    };
 }
+pub(super) use product_kernels;
+
+product_kernels!();
 
 #[inline]
 pub(super) fn rank(probe: &Probe, codes: &[Code], ranks: &mut [Rank]) {

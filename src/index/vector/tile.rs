@@ -6,7 +6,7 @@ use bytemuck::{cast_ref, cast_slice};
 
 use super::block::{Block, Seeker};
 use super::code::Code;
-use super::kernel::Line;
+use super::kernel::{Line, product_kernels};
 
 /// The codes in a block.
 pub const LANES: usize = 32;
@@ -17,28 +17,7 @@ type Dots = [[i32; LANES]; ROWS];
 /// [`Block::show`], with one way to multiply.
 type Kernel = unsafe fn(&Block, &mut [Seeker], &[u32], &[Code]);
 
-/// The kernels that this processor can run, fastest first.
-fn kernels() -> Vec<Kernel> {
-    let mut kernels: Vec<Kernel> = Vec::new();
-    #[cfg(target_arch = "x86_64")]
-    {
-        if is_x86_feature_detected!("avx512vnni") {
-            kernels.push(x86::vnni);
-        }
-        if is_x86_feature_detected!("avx2") {
-            kernels.push(x86::avx2);
-        }
-    }
-    #[cfg(target_arch = "aarch64")]
-    {
-        if std::arch::is_aarch64_feature_detected!("dotprod") {
-            kernels.push(arm::dotprod);
-        }
-        kernels.push(arm::neon);
-    }
-    kernels.push(scalar);
-    kernels
-}
+product_kernels!();
 
 pub fn show(block: &Block, seekers: &mut [Seeker], picked: &[u32], upcoming: &[Code]) {
     static FASTEST: LazyLock<Kernel> = LazyLock::new(|| kernels()[0]);
