@@ -96,8 +96,9 @@ def measure_lighter(setup: Setup, has_text_index: bool) -> Figures:
         return {"ingest": ingest_rate(table, workload)}
 
 
+# The cost of fresh pages swings a short ingest threefold, so those take several turns.
+TURNS = 3
 # How many turns each side takes, Pennon's measurement, and each peer's with the factor that is wanted over it.
-# The cost of fresh pages swings a short ingest threefold, so those take several.
 INGESTS = {
     "Ingest with all three indexes": (
         1,
@@ -108,8 +109,8 @@ INGESTS = {
             "faiss": (rivals.faiss_graph, 3),
         },
     ),
-    "Ingest with only a text index": (3, [measure_lighter, True], {"tantivy": (rivals.tantivy_index, 4)}),
-    "Ingest with no index": (3, [measure_lighter, False], {"stock MemWAL": (peers.memwal_plain_ingest, 1)}),
+    "Ingest with only a text index": (TURNS, [measure_lighter, True], {"tantivy": (rivals.tantivy_index, 4)}),
+    "Ingest with no index": (TURNS, [measure_lighter, False], {"stock MemWAL": (peers.memwal_plain_ingest, 1)}),
 }
 
 
@@ -136,10 +137,10 @@ def engine(run: Run) -> Iterator[Result | Plot]:
         measure = f"Vector search p50 inside the engine, {setting} (recall {point.recall:.3f})"
         result = against(measure, 1000 * point.ms, peer, 1000 * best.ms if best else math.nan, "µs", "≤", 0.5)
         yield result if point.recall >= RECALL else result._replace(met=False)
-    tantivy_us = 1000 * run.peer(rivals.tantivy_index)["text_ms"]
+    tantivy_us = 1000 * min(turn.peer(rivals.tantivy_index)["text_ms"] for turn in run.turns(TURNS))
     yield against("Text search p50 inside the engine", 1000 * own["text_ms"], "tantivy", tantivy_us, "µs", "≤", 0.5)
     groups = {"Inside the engine": {"Pennon": own["curve"]} | curves}
-    groups["From Python"] = {"Pennon, over gRPC": flushed["curve"], "stock Lance": run.peer(peers.stock_lance)["curve"]}
+    groups["From Python"] = {"Pennon": flushed["curve"], "stock Lance": run.peer(peers.stock_lance)["curve"]}
     yield Plot("recall", "Recall against latency beside the peers", partial(plots.recall, groups))
 
 

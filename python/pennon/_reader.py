@@ -2,11 +2,13 @@
 
 import asyncio
 import io
+import sys
 from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
 import pyarrow as pa
 
+from . import _ipc
 from ._transport import Replies
 from ._twins import finish
 
@@ -23,17 +25,16 @@ class _Chunks(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: Any) -> int:
-        # Arrow takes a short read for the end of the stream, so fill the buffer, and go on failing once failed.
+    def read(self, size: int = sys.maxsize) -> Any:
+        """Copies only what spans chunks, since Arrow takes any buffer."""
+        # Arrow takes a short read for the end of the stream, so give all it asks, and go on failing once failed.
         if self._failure is not None:
             raise self._failure
-        target, filled = memoryview(buffer), 0
-        while filled < len(target) and (self._rest or self._fetch()):
-            count = min(len(self._rest), len(target) - filled)
-            target[filled : filled + count] = self._rest[:count]
-            self._rest = self._rest[count:]
-            filled += count
-        return filled
+        parts = []
+        while size and (self._rest or self._fetch()):
+            parts.append(self._rest[:size])
+            self._rest, size = self._rest[size:], size - len(parts[-1])
+        return parts[0] if len(parts) == 1 else b"".join(parts)
 
     def _fetch(self) -> bool:
         try:
@@ -47,6 +48,15 @@ class _Chunks(io.RawIOBase):
         self._cancel()
         self._failure = ValueError("the scan is closed")
         super().close()
+
+
+def joined(chunks: list[Any]) -> pa.Table:
+    """Empties the list as it goes, so that the rows take the memory of the chunks before them."""
+    if len(chunks) == 1:
+        return _ipc.read(chunks[0].arrow)
+    chunks.append(None)
+    chunks.reverse()
+    return pa.ipc.open_stream(_Chunks(chunks.pop, lambda: None)).read_all()
 
 
 class ScanReader(pa.ipc.RecordBatchStreamReader):  # type: ignore[misc]

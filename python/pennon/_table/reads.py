@@ -5,9 +5,10 @@ from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 
-from .. import _ipc, _messages
+from .. import _messages
 from .._errors import InvalidInput
 from .._messages import At, Names, Params, build
+from .._reader import joined
 from .._rows import Keys
 from .._transport import Replies
 from .._twins import operation
@@ -195,4 +196,4 @@ class Reads(Base, ABC, Generic[_Batches]):
         chunks = await self._connection.chunks(method, request, timeout)
         if explain:
             return _messages.steps(chunks[-1].steps)
-        return _ipc.read(b"".join([chunk.arrow for chunk in chunks]))
+        return joined(chunks)
