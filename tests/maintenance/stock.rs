@@ -62,18 +62,36 @@ async fn another_writers_commits_count_as_newer_than_merged_rows() {
     assert_eq!(shared.stock_rows().await, expected);
 }
 
-#[tokio::test]
-async fn an_append_to_an_unfinished_overwrite_keeps_its_rows() {
-    let shared = Shared::new();
+async fn unfinished_overwrite(shared: &Shared) -> Docs {
     let plain = || pennon::table::Definition { indexes: vec![], ..definition() };
     let old = shared.world.node().create(plain()).await.unwrap();
     merged(&old, &rows(1..=3, "old")).await;
     old.node.faults.always(Op::Delete, DATA, Fault::Fail);
     assert!(old.node.catalog.create_at("docs", plain(), Placement::default(), Mode::Overwrite).await.is_err());
+    old
+}
+
+#[tokio::test]
+async fn an_append_to_an_unfinished_overwrite_keeps_its_rows() {
+    let shared = Shared::new();
+    let old = unfinished_overwrite(&shared).await;
     shared.stock_append(&[row(4, "new")]).await;
 
     assert_eq!(shared.world.crash(old).await.scan(None).await, [row(4, "new")]);
     assert_eq!(shared.stock_rows().await, [row(4, "new")]);
+}
+
+#[tokio::test]
+async fn an_overwrite_spares_an_uncommitted_file_that_the_store_dates_as_its_own_commit() {
+    let shared = Shared::new();
+    let old = unfinished_overwrite(&shared).await;
+    let manifest = shared.stock().await.manifest_location().path.filename().unwrap().to_owned();
+    let committed = shared.folder.path().join(VERSIONS).join(manifest).metadata().unwrap().modified().unwrap();
+    let appended = shared.folder.path().join(DATA).join("appended.lance");
+    std::fs::File::create(&appended).unwrap().set_modified(committed).unwrap();
+
+    assert_eq!(shared.world.crash(old).await.scan(None).await, []);
+    assert!(appended.exists());
 }
 
 #[tokio::test]

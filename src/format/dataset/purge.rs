@@ -44,9 +44,10 @@ impl Dataset {
             }
         }
         if self.state() == Some(State::Overwriting) {
-            // Other programs may append to the new table at once. Cleanup removes any old file that this spares.
+            // Other programs may append to the new table at once, even within the second to which S3 rounds its times.
+            // Cleanup removes any old file that this spares.
             let began = last.pop().filter(|_| self.fragments().is_empty()).map(|first| first.last_modified);
-            files.retain(|file| Some(file.last_modified) <= began);
+            files.retain(|file| Some(file.last_modified) < began);
         }
         let local =
             Vec::from_iter(KINDS.iter().filter_map(|&kind| self.store.local_path(&self.root.clone().join(kind))));
