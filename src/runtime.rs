@@ -8,13 +8,13 @@
 //! `tokio::time`, so that `simulate` can replay a run from a seed.
 
 mod background;
+mod shortcut;
 
 use std::cell::RefCell;
 use std::future::Future;
 use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use futures::FutureExt;
@@ -27,12 +27,9 @@ use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
 pub use self::background::{Background, Hurry};
+use self::shortcut::Shortcut;
 use crate::error::Result;
 
-/// A read that holds the accepting thread for longer than this ...
-const SHORT_READ: Duration = Duration::from_millis(2);
-/// ... keeps reads off that thread for this many times as long.
-const SHORTCUT_PENALTY: u32 = 20;
 /// Checking or indexing this much takes about as long as waking another thread twice.
 const INLINE_BYTES: usize = 32 << 10;
 /// Each thread costs some megabytes of the allocator's pages, which no budget counts, and many shards
@@ -49,8 +46,8 @@ thread_local! {
 pub struct Runtimes {
     pub query: Handle,
     pub background: Background,
-    /// Held by the read that runs on its caller's thread, and says when the next may.
-    shortcut: Arc<Mutex<Instant>>,
+    /// Held by the read that runs on its caller's thread.
+    shortcut: Arc<Mutex<Shortcut>>,
 }
 
 impl Runtimes {
@@ -73,7 +70,7 @@ impl Runtimes {
     /// Runs everything on the caller's runtime, whose clock a test can then control.
     pub fn current() -> Self {
         let background = Background::new(Handle::current(), Handle::current());
-        Self { query: Handle::current(), background, shortcut: Arc::new(Instant::now().into()) }
+        Self { query: Handle::current(), background, shortcut: Arc::new(Shortcut::new().into()) }
     }
 
     /// Runs a read. Dropping the future stops it at its next await.
@@ -82,14 +79,12 @@ impl Runtimes {
     /// time starts here, and moves to the query threads only if it has to wait or yields.
     pub async fn read<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
         let mut work = work.boxed();
-        if let Some(mut allowed_from) = self.shortcut.try_lock()
+        if let Some(mut shortcut) = self.shortcut.try_lock()
             && let start = Instant::now()
-            && start >= *allowed_from
+            && shortcut.is_open(start)
         {
             let polled = work.poll_unpin(&mut Context::from_waker(Waker::noop()));
-            if start.elapsed() > SHORT_READ {
-                *allowed_from = start + start.elapsed() * SHORTCUT_PENALTY;
-            }
+            shortcut.charge(start, start.elapsed());
             if let Poll::Ready(result) = polled {
                 return result;
             }
