@@ -87,7 +87,8 @@ impl Bits {
         })
     }
 
-    fn combine(&self, other: &Self, keep: impl Fn(u64, u64) -> u64) -> Self {
+    /// Applies `keep` to each pair of words.
+    pub fn combine(&self, other: &Self, keep: impl Fn(u64, u64) -> u64) -> Self {
         let word = |bits: &Self, at: usize| bits.words.get(at).copied().unwrap_or(0);
         let len = self.words.len().max(other.words.len());
         Self::from_words((0..len).map(|at| keep(word(self, at), word(other, at))).collect())

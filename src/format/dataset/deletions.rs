@@ -83,10 +83,9 @@ pub async fn write_deletions(
     undeleted: Arc<Bits>,
 ) -> Result<u64> {
     let rows = physical_rows(fragment);
-    let all = Bits::full(rows);
-    let left = undeleted.words().iter().chain(std::iter::repeat(&0));
-    let gone: Vec<u8> = all.words().iter().zip(left).flat_map(|(all, left)| (all & !left).to_le_bytes()).collect();
-    let deleted = RoaringBitmap::from_lsb0_bytes(0, &gone);
+    let gone = Bits::full(rows).combine(&undeleted, |all, left| all & !left);
+    // Not `from_lsb0_bytes`: in roaring 0.11.5 a block of just 4,096 rows made that way is written unreadable.
+    let deleted = RoaringBitmap::from_sorted_iter(gone.iter()).map_err(Error::internal)?;
     if deleted.is_empty() {
         fragment.deletion_file = None;
         return Ok(0);
@@ -101,6 +100,9 @@ pub async fn write_deletions(
         base_id: None,
     };
     let (path, size) = (deletion_file_path(root, fragment.id, &file), bytes.len() as u64);
+    // This node goes on from its cache, and would not find a bad file until the versions before it were gone.
+    let bytes = Bytes::from(bytes);
+    decode(bytes.clone(), &file, rows).map_err(|reason| Error::internal(format!("{path} is unreadable: {reason}")))?;
     store.put(&path, bytes).await?;
     store.cache().insert(&path, rows.into(), Arc::new(Undeleted(undeleted)));
     fragment.deletion_file = Some(file);

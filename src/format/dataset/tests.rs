@@ -93,6 +93,17 @@ async fn stock_lance_reads_rows_deletions_routing_and_marks() {
 }
 
 #[tokio::test]
+async fn deletions_read_back_on_both_sides_of_each_change_of_encoding() {
+    // A block of 65,536 rows is stored as a list up to 4,096 deletions, and as a bitmap above.
+    for deleted in [4095, 4096, 4097, 65_535, 65_536, 65_536 + 4096] {
+        let folder = Folder::new();
+        let dataset = keep_only(&append(&folder.create(1).await, 0..70_000).await, deleted..70_000).await;
+        dataset.verify_deletions(&dataset.fragments()[0]).await.unwrap();
+        assert!(folder.stock_ids().await.into_iter().eq(i64::from(deleted)..70_000), "{deleted} deleted");
+    }
+}
+
+#[tokio::test]
 async fn a_commit_is_never_rebased() {
     let folder = Folder::new();
     let created = folder.create(1).await;
