@@ -75,6 +75,9 @@ mod tests {
     #[test]
     fn what_would_fail_a_flush_is_refused_by_name() {
         let deep = (0..=MAX_DEPTH).fold(Int32, |inner, _| DataType::new_list(inner, true));
+        let list = |item| DataType::new_list(item, true);
+        let record = |first| Struct(vec![field("f", first)].into());
+        let pair = |item| DataType::new_fixed_size_list(item, 2, true);
         let cases = [
             (field("id", Utf8), "column 'id': the name is used twice"),
             (field("", Utf8), "field 2 of 2 is empty"),
@@ -91,6 +94,10 @@ mod tests {
             (field("c", Struct(vec![field("s", Struct(Fields::empty()))].into())), "'c.s': Lance cannot store"),
             (field("c", Struct(vec![with(field("k", Int32), KEY_MARK, "true")].into())), "'c.k': only a top-level"),
             (field("c", List(with(field("item", LargeBinary), BLOB_META_KEY, "true").into())), "can hold blobs"),
+            (field("c", list(pair(record(Int32)))), "'c': it has a fixed-size list of structs"),
+            (field("c", record(pair(record(Int32)))), "'c': it has a fixed-size list of structs"),
+            (field("c", pair(record(list(Int32)))), "'c': it has a fixed-size list of structs"),
+            (field("c", list(record(list(list(Int32))))), "'c': it has a list of structs that begin with"),
             (field("c", deep), "'c': nesting is limited to 16"),
         ];
         for (bad, expected) in cases {

@@ -7,6 +7,7 @@ mod declare_key;
 mod define;
 mod index_spec;
 mod key;
+mod nesting;
 mod storable;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub use blob::{Blob, Descriptor, is_blob};
 pub use conform::Misfit;
 pub use index_spec::{IndexKind, IndexSpec, Metric, TextOptions};
 pub use key::Keys;
+pub use nesting::unreadable_nesting;
 pub use storable::fixed_bytes;
 
 use crate::error::{Error, Result};

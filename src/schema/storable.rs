@@ -15,7 +15,7 @@ use lance_core::datatypes::{
 };
 use lance_core::utils::parse::str_is_truthy;
 
-use super::{TOMBSTONE, blob, is_blob};
+use super::{TOMBSTONE, blob, is_blob, unreadable_nesting};
 use crate::error::{Error, Result};
 
 /// Nested fields count too.
@@ -129,6 +129,9 @@ impl Definer {
             return Err(Error::TooLarge(format!(
                 "column '{path}': a fixed-size value is limited to {MAX_FIXED_BYTES} bytes"
             )));
+        }
+        if let Some(reason) = unreadable_nesting(&data_type).filter(|_| depth == 0) {
+            return Err(refused(path, format!("it has {reason}")));
         }
         let nullable = field.is_nullable() || data_type.is_null();
         Ok(Field::new(field.name(), data_type, nullable).with_metadata(user_metadata(metadata)))

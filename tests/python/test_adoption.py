@@ -188,6 +188,13 @@ def test_a_refusal_changes_nothing(
     assert (files(path), db.list_tables()) == (before, [])
 
 
+def test_a_nesting_that_cannot_be_read_is_refused(db: pennon.Database, path: Path) -> None:
+    lines = pa.array([[[{"x": 1}, {"x": 2}]]], pa.list_(pa.list_(pa.struct({"x": pa.int32()}), 2)))
+    write(path, pa.table({"id": [1], "lines": lines}), data_storage_version="2.2")
+    with pytest.raises(pennon.InvalidInput, match="'lines', which has a fixed-size list of structs"):
+        db.open_table("docs", key="id")
+
+
 @pytest.mark.parametrize("keys", [pa.int8(), pa.uint16(), pa.int32()])
 def test_a_dictionary_needs_keys_that_cannot_overflow(db: pennon.Database, path: Path, keys: pa.DataType) -> None:
     def some(ids: range) -> pa.Table:

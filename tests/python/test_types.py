@@ -233,3 +233,18 @@ def test_very_long_values_and_runs_of_nulls_survive_in_files_of_many_parts(
     report = table.verify()
     assert (report["problems"], report["rows_checked"]) == ([], len(rows))
     assert report["bytes_checked"] > 10 << 20
+
+
+def test_a_delete_in_the_last_page_of_structs_that_begin_with_a_list(node: Node) -> None:
+    """A delete is a row of nulls, so that page alone has a null struct."""
+    count = 100_000
+    lists = pa.ListArray.from_arrays(np.arange(count + 1) * 10, np.arange(count * 10))
+    rows = pa.table({"id": range(count), "answers": pa.StructArray.from_arrays([lists], ["starts"])})
+    table = node.db.create_table("t", rows.schema, key="id")
+    table.upsert(rows)
+    table.delete([0])
+    for step in table.flush, table.compact, table.optimize:
+        step()
+        assert table.scan().sort_by("id").columns == rows.slice(1).columns
+        assert table.get([1, count - 1]).to_pylist() == rows.take([1, count - 1]).to_pylist()
+    assert lance.dataset(node.store.table("t")).to_table().columns == rows.slice(1).columns

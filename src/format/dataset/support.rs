@@ -8,6 +8,7 @@ use lance_table::format::Manifest;
 use super::Dataset;
 use crate::error::{Error, Result};
 use crate::format::file::FileVersion;
+use crate::schema::unreadable_nesting;
 
 const SUPPORTED: u64 = FLAG_DELETION_FILES
     | FLAG_USE_V2_FORMAT_DEPRECATED
@@ -45,6 +46,10 @@ impl Dataset {
                  write the table again with that column cast to its values' type, or to a dictionary with int32 keys",
                 column.name
             )
+        } else if let Some((column, reason)) =
+            manifest.schema.fields.iter().find_map(|field| Some((&field.name, unreadable_nesting(&field.data_type())?)))
+        {
+            format!("the column '{column}', which has {reason}")
         } else {
             return Ok(());
         };

@@ -100,16 +100,17 @@ impl Blocks {
 }
 
 /// Where each page of a leaf ends, and its stored bytes for each row.
-fn page_ends(leaf: &ColumnInfo, rows: u32) -> Vec<(u32, usize)> {
+pub(super) fn page_ends(leaf: &ColumnInfo, rows: u32) -> Vec<(u32, usize)> {
     let per_row = |bytes: u64, rows: u64| bytes.div_ceil(rows.max(1)) as usize;
-    // Format 2.0 counts the items of a list, which say nothing of where rows end.
-    if leaf.page_infos.iter().map(|page| page.num_rows).sum::<u64>() != u64::from(rows) {
+    // A fixed-size list of structs counts its items. So does any list in format 2.0, where they seldom divide into rows.
+    let items: u64 = leaf.page_infos.iter().map(|page| page.num_rows).sum();
+    if items == 0 || !items.is_multiple_of(rows.into()) {
         return vec![(rows, per_row(leaf.page_infos.iter().map(page_bytes).sum(), rows.into()))];
     }
-    let mut end = 0;
+    let (row_items, mut end) = (items / u64::from(rows), 0);
     let page = |page: &PageInfo| {
-        end += page.num_rows as u32;
-        (end, per_row(page_bytes(page), page.num_rows))
+        end += page.num_rows;
+        ((end / row_items) as u32, per_row(page_bytes(page), page.num_rows / row_items))
     };
     leaf.page_infos.iter().map(page).collect()
 }

@@ -1,12 +1,14 @@
 //! Reads rows of a Lance file with Lance's decoders.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::compute::concat_batches;
-use arrow::datatypes::Schema as ArrowSchema;
+use arrow::error::ArrowError;
 use bytes::Bytes;
+use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use lance_arrow::deepcopy::deep_copy_array_sliced;
@@ -21,7 +23,7 @@ use lance_file::versions::reader_projection_from_column_names;
 use lance_io::scheduler::{ScanScheduler, SchedulerConfig};
 use object_store::path::Path;
 
-use super::blocks::page_bytes;
+use super::blocks::{page_bytes, page_ends};
 use super::lent::Lent;
 use super::plain::PlainRows;
 use super::source::{Opened, Source};
@@ -153,6 +155,17 @@ impl FileReader {
         if let Some(range) = ranges.iter().find(|range| range.start > range.end || range.end > self.rows()) {
             return Err(Error::damaged(self.path(), format!("it has {} rows, and not rows {range:?}", self.rows())));
         }
+        if !projection.schema.fields_pre_order().any(|field| field.logical_type.is_struct()) {
+            return self.decode_together(projection, ranges).await;
+        }
+        // Lance 14 miscounts the nulls of structs when it joins a page that has some to one that has none.
+        let pages = self.columns(projection)?.into_iter().flat_map(|leaf| page_ends(leaf, self.rows() as u32));
+        let ends: BTreeSet<u64> = pages.map(|(end, _)| end.into()).collect();
+        let parts = cut(&ranges, ends).map(|ranges| self.decode_together(projection, ranges));
+        Ok(joined(projection, try_join_all(parts).await?)?)
+    }
+
+    async fn decode_together(&self, projection: &ReaderProjection, ranges: Vec<Range<u64>>) -> Result<RecordBatch> {
         let lent = Arc::new(Lent::new(&self.source, self.metadata.0.file_size_bytes, Bytes::new()));
         let config = SchedulerDecoderConfig {
             decoder_plugins: Arc::default(),
@@ -172,13 +185,29 @@ impl FileReader {
             let ReaderProjection { schema, column_indices } = projection.clone();
             let tasks =
                 schedule_and_decode(columns, rows, FilterExpression::no_filter(), column_indices, schema, config);
-            let mut batches: Vec<RecordBatch> = tasks.await?.then(|batch| batch.task).try_collect().await?;
-            Ok(match batches.len() {
-                1 => batches.remove(0),
-                _ => concat_batches(&Arc::new(ArrowSchema::from(projection.schema.as_ref())), &batches)?,
-            })
+            Ok(joined(projection, tasks.await?.then(|batch| batch.task).try_collect().await?)?)
         };
         lent.run(decode.boxed()).await
+    }
+}
+
+/// The parts of some ascending ranges that lie between one end and the next, where there are any.
+fn cut(ranges: &[Range<u64>], ends: BTreeSet<u64>) -> impl Iterator<Item = Vec<Range<u64>>> {
+    let mut next = 0;
+    let part = move |end: u64| {
+        let start = std::mem::replace(&mut next, end);
+        let from_start = ranges[ranges.partition_point(|range| range.end <= start)..].iter();
+        let inside = from_start.take_while(|range| range.start < end);
+        inside.map(|range| range.start.max(start)..range.end.min(end)).filter(|range| !range.is_empty()).collect()
+    };
+    ends.into_iter().chain([u64::MAX]).map(part).filter(|part: &Vec<_>| !part.is_empty())
+}
+
+fn joined(projection: &ReaderProjection, mut batches: Vec<RecordBatch>) -> Result<RecordBatch, ArrowError> {
+    match &batches[..] {
+        [] => Ok(RecordBatch::new_empty(Arc::new(projection.schema.as_ref().into()))),
+        [_] => Ok(batches.remove(0)),
+        [first, ..] => concat_batches(first.schema_ref(), &batches),
     }
 }
 

@@ -19,6 +19,7 @@ use super::*;
 use crate::budget::Budget;
 use crate::error::Error;
 use crate::index::Bits;
+use crate::schema::unreadable_nesting;
 
 const BUDGET: usize = 256 << 20;
 
@@ -44,6 +45,25 @@ fn item(data_type: DataType) -> Arc<Field> {
 
 fn record(fields: &[(&str, DataType)]) -> DataType {
     DataType::Struct(fields.iter().map(|(name, data_type)| Field::new(*name, data_type.clone(), true)).collect())
+}
+
+fn map(value: DataType) -> DataType {
+    let entry = Fields::from(vec![Field::new("key", DataType::Utf8, false), Field::new("value", value, true)]);
+    DataType::Map(Arc::new(Field::new("entries", DataType::Struct(entry), false)), false)
+}
+
+fn nested(rng: &mut StdRng, depth: u32) -> DataType {
+    use DataType::*;
+    match rng.random_range(if depth == 0 { 0..3 } else { 2..10 }) {
+        0 => Utf8,
+        1 => FixedSizeList(item(Float32), 70),
+        2 => Int32,
+        3..5 => List(item(nested(rng, depth - 1))),
+        5 => map(nested(rng, depth - 1)),
+        6 => FixedSizeList(item(record(&[("a", nested(rng, depth - 1))])), 2),
+        7 => record(&[("a", nested(rng, depth - 1))]),
+        _ => record(&[("a", nested(rng, depth - 1)), ("b", nested(rng, depth - 1))]),
+    }
 }
 
 /// Random values, of which about `nulls` are null at each level. Strings have up to `text` bytes.
@@ -134,8 +154,7 @@ fn types(version: FileVersion) -> Vec<DataType> {
         types.extend([record(&[("point", point.clone()), ("tags", List(item(Utf8)))]), List(item(point))]);
     }
     if !matches!(version, FileVersion::V2_0 | FileVersion::V2_1) {
-        let entry = Fields::from(vec![Field::new("key", Utf8, false), Field::new("value", Int64, true)]);
-        types.push(Map(Arc::new(Field::new("entries", Struct(entry), false)), false));
+        types.push(map(Int64));
         types.push(FixedSizeList(item(record(&[("x", Int32)])), 2));
     }
     types
@@ -261,6 +280,33 @@ async fn a_file_of_many_pages_and_parts_reads_back() {
         let expected =
             (5..20_005).step_by(3000).map(|start| all.project(&[2, 0]).unwrap().slice(start, 3000.min(20_005 - start)));
         assert!(streamed.into_iter().eq(expected));
+    }
+}
+
+#[tokio::test]
+async fn every_nesting_that_is_allowed_reads_back_when_only_some_pages_have_nulls() {
+    let (mut rng, store) = (seeded(), memory());
+    for number in 0..500 {
+        let data_type = nested(&mut rng, 1 + number % 4);
+        if unreadable_nesting(&data_type).is_some() {
+            continue;
+        }
+        let pages = [(3, 0.0), (4, 0.3), (1, 0.0), (2, 1.0), (9, 0.0), (9, 0.1)]
+            .map(|(len, nulls)| random(&mut rng, &data_type, len, nulls, 20));
+        let all = concat(&pages.each_ref().map(AsRef::as_ref)).unwrap();
+        let (path, schema) = (Path::from(number.to_string()), schema_of(&batch(vec![all.clone()])));
+        let mut writer = FileWriter::create(&store, &path, (*schema).clone(), FileVersion::V2_2).await.unwrap();
+        for page in &pages {
+            writer.write_column(0, page).await.unwrap();
+            writer.write_page(0).await.unwrap();
+        }
+        writer.finish().await.unwrap();
+        let file = FileReader::open(&store, &path).await.unwrap();
+        for rows in [0..28, rng.random_range(0..10)..rng.random_range(10..28)] {
+            let read = file.read(rows.start.into()..rows.end.into(), &["c0"]).await;
+            let read = read.unwrap_or_else(|error| panic!("{data_type}: {error}"));
+            assert_rows(read.column(0), &all, &rows.collect::<Vec<u32>>());
+        }
     }
 }
 

@@ -74,7 +74,7 @@ impl FileWriter {
         Ok(())
     }
 
-    async fn write_page(&mut self, column: usize) -> Result<()> {
+    pub(super) async fn write_page(&mut self, column: usize) -> Result<()> {
         let arrays = std::mem::take(&mut self.pages[column].arrays);
         self.pages[column].bytes = 0;
         if !arrays.is_empty() {
