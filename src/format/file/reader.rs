@@ -175,8 +175,9 @@ impl FileReader {
             decoder_config: DecoderConfig { inline_scheduling: Some(true), ..DecoderConfig::default() },
             batch_size_bytes: None,
         };
+        let wanted: u64 = ranges.iter().map(|range| range.end - range.start).sum();
         // Lance decodes ranges on another task and indices on this one, and the hop costs more than a small read.
-        let rows = match ranges.iter().map(|range| range.end - range.start).sum() {
+        let rows = match wanted {
             ..=INLINE_ROWS => RequestedRows::Indices(ranges.into_iter().flatten().collect()),
             _ => RequestedRows::Ranges(ranges),
         };
@@ -187,7 +188,12 @@ impl FileReader {
                 schedule_and_decode(columns, rows, FilterExpression::no_filter(), column_indices, schema, config);
             Ok(joined(projection, tasks.await?.then(|batch| batch.task).try_collect().await?)?)
         };
-        lent.run(decode.boxed()).await
+        let batch = lent.run(decode.boxed()).await?;
+        // Lance gives what it finds when a column is not of the type that the manifest says.
+        if batch.num_rows() as u64 != wanted {
+            return Err(Error::damaged(self.path(), format!("{wanted} of its rows decode to {}", batch.num_rows())));
+        }
+        Ok(batch)
     }
 }
 

@@ -379,3 +379,22 @@ async fn a_legacy_fragment_is_refused_with_the_reason() {
         matches!(error, Error::Invalid(message) if message.contains("fragment 3") && message.contains("file format"))
     );
 }
+
+#[tokio::test]
+async fn a_column_that_decodes_to_another_number_of_rows_is_damage() {
+    for items in [0, 3] {
+        // The first row has one item, so that every list column has a page of values.
+        let lists = (0..100).map(|row| Some(vec![Some(7); if row == 0 { 1 } else { items }]));
+        let lists = ListArray::from_iter_primitive::<arrow::datatypes::Int32Type, _, _>(lists);
+        let rows = batch(vec![Arc::new(Int32Array::from_iter_values(0..100)), Arc::new(lists)]);
+        let (store, schema) = (memory(), schema_of(&rows));
+        let mut fragment = write(&store, &schema, &[rows], FileVersion::V2_2).await;
+        // The manifest points the numbers at the items of the lists.
+        fragment.files[0].column_indices = fragment.files[0].column_indices.iter().map(|_| 1).collect();
+        let (reader, all) = (reader(&store, &fragment, &schema), Vec::from_iter(0..100));
+        for reuse in [Reuse::Never, Reuse::Lookup] {
+            let read = reader.take(&all, &[0], reuse).await;
+            assert!(matches!(read, Err(Error::Damaged { .. })), "{items} items: {read:?}");
+        }
+    }
+}
