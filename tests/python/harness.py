@@ -37,6 +37,12 @@ def free_port() -> int:
         return probe.getsockname()[1]
 
 
+def walk(folder: Path, pattern: str = "*") -> list[Path]:
+    """As `folder.rglob(pattern)`, which fails if a running node removes a folder meanwhile."""
+    paths = (Path(parent, name) for parent, folders, files in os.walk(folder) for name in folders + files)
+    return [path for path in paths if path.match(pattern)]
+
+
 def wal_entries(folder: Path) -> list[Path]:
     """The WAL entries in a store, by position."""
     return sorted(folder.glob("*.lance/*_mem_wal/*/wal/*.arrow"), key=lambda path: int(path.stem[::-1], 2))

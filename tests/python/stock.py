@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 import pennon
+from harness import walk
 
 WIDTH = 16
 SCHEMA = pa.schema(
@@ -66,12 +67,4 @@ def age(folder: Path, days: int) -> None:
 
 
 def files(folder: Path) -> set[Path]:
-    return {path for path in folder.rglob("*") if path.is_file()}
-
-
-def eventually(holds: Callable[[], bool]) -> None:
-    """Waits for background work that nothing announces."""
-    deadline = time.monotonic() + 120
-    while not holds():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.1)
+    return {path for path in walk(folder) if path.is_file()}

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pytest
 
 import pennon
-import stock
 from command_line import BAD_INPUT
+from harness import walk
+from wire import eventually
 
 MIB = 1 << 20
 SCHEMA = pa.schema([("id", pa.int64()), ("title", pa.string()), pennon.blob_field("file")])
@@ -120,7 +121,7 @@ def test_a_broken_upload_and_a_bad_value_leave_nothing(db, folder):
     with pytest.raises(pennon.InvalidInput, match="own folder"):
         table.read_blob({"blob_uri": "_blobs/../../other.lance/_blobs/x.blob", "position": 0, "size": 1})
     assert table.count() == 0
-    stock.eventually(lambda: not list(folder.glob("t.lance/_blobs/*")))
+    eventually(lambda: not walk(folder, "t.lance/_blobs/*"))
 
 
 def test_damage_to_a_blob_is_an_error_that_names_it(db, folder):

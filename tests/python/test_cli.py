@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from command_line import BAD_INPUT, DENIED, TRY_AGAIN, Cli
-from harness import Node, program
+from harness import Node, program, walk
 
 ROWS = [
     {"id": "007", "rank": 1, "text": "the quick brown fox", "vector": [1.0, 0.0, 0.0]},
@@ -268,7 +268,7 @@ def test_adopt_serves_a_stock_table(cli: Cli, folder: Path) -> None:
     cli.run("upsert", "old", "-", stdin=b"id,n\n2,21\n")
     assert cli.json("get", "old", "1", "2") == [{"id": 1, "n": 30}, {"id": 2, "n": 21}]
     cli.run("drop", "old", "--purge", "--yes")
-    assert not list(folder.rglob("data/*.lance"))
+    assert not walk(folder, "data/*.lance")
 
 
 def test_serve_names_an_address_that_is_taken(tmp_path: Path) -> None:

@@ -14,6 +14,7 @@ import pennon
 import stock
 from command_line import BAD_INPUT
 from stock import INDEXES, SCHEMA, WIDTH, rows
+from wire import eventually
 
 LAST = 10**6
 VECTOR = pa.list_(pa.float32(), WIDTH)
@@ -86,7 +87,7 @@ def test_a_column_and_an_index_that_stock_lance_adds_are_served_with_no_restart(
     docs.compact()
     base().add_columns(pa.field("note", pa.string()))
     base().create_scalar_index("note", "INVERTED")
-    stock.eventually(lambda: docs.refresh() or "note_idx" in docs.index_names and len(docs.indexes) == 4)
+    eventually(lambda: docs.refresh() or "note_idx" in docs.index_names and len(docs.indexes) == 4)
     docs.upsert([{"id": 1, "note": "fresh"}])
     steps = docs.search(text="fresh", text_columns="note", explain=True).to_pylist()
     assert any("memtable" in step["segment"] and step["index"] == "note_idx" for step in steps)

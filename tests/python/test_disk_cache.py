@@ -15,7 +15,7 @@ import pyarrow as pa
 import pytest
 
 import pennon
-from harness import Minio, Store
+from harness import Minio, Store, walk
 from stores import Azurite
 from wire import eventually, metrics
 
@@ -54,7 +54,7 @@ def figure(node, name):
 
 
 def copies(folder, pattern="*"):
-    return [path for path in folder.glob(f"pennon-cache-*/*/**/{pattern}") if path.is_file()]
+    return [path for root in folder.glob("pennon-cache-*/*") for path in walk(root, pattern) if path.is_file()]
 
 
 def warm(node, docs, written=ROWS):
@@ -242,7 +242,7 @@ def test_a_dropped_table_leaves_nothing_behind(start, cache, tmp_path):
     node = start()
     fill(node), fill(node, name="other")
     node.db.drop_table("docs")
-    assert not list(cache.rglob("docs.lance")) and copies(cache)
+    assert not walk(cache, "docs.lance") and copies(cache)
     node.stop()
     start(folder=tmp_path / "elsewhere").db.drop_table("other")
     node.launch()

@@ -4,6 +4,7 @@ import lance
 import pytest
 
 import pennon
+from harness import walk
 from life_cycle import ADMIN, KEYS, READER, TEAM, create, data_files, held, rows
 
 
@@ -140,7 +141,7 @@ def test_a_secret_reaches_the_bucket_and_neither_the_store_nor_a_reader(start_no
     create(node.db, "docs", location=bucket.table("docs"), storage_options=named)
     node.restart()
     assert set(node.db.describe_table("docs")["storage_options"]) == {"aws_endpoint", "aws_region", "aws_allow_http"}
-    assert not any(secret.encode() in path.read_bytes() for path in folder.rglob("*") if path.is_file())
+    assert not any(secret.encode() in path.read_bytes() for path in walk(folder) if path.is_file())
     node.db.drop_table("docs")
     assert held(lance.dataset(bucket.table("docs"), storage_options=options)) == [(1, "old"), (2, "old")]
 

@@ -13,7 +13,8 @@ import pytest
 
 import pennon
 from harness import Node, Store
-from stock import INDEXES, SCHEMA, age, assert_both_read, eventually, expected, files, rows, texts, unindexed_rows
+from stock import INDEXES, SCHEMA, age, assert_both_read, expected, files, rows, texts, unindexed_rows
+from wire import eventually
 
 ALL_INDEXED = {"vector_idx": 0, "text_idx": 0, "price_idx": 0}
 

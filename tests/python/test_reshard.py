@@ -10,8 +10,8 @@ import pytest
 import documents
 import pennon
 from documents import rows
-from stock import eventually
 from test_stock_lance import read_all_layers
+from wire import eventually
 
 LAST = 10**6
 

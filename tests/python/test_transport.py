@@ -13,7 +13,7 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 import documents
 import pennon
 from documents import SCHEMA, WIDTH, row, rows
-from harness import wal_entries
+from harness import wal_entries, walk
 from pennon.v1 import pennon_pb2 as pb
 
 GOOD = rows(range(10, 20))
@@ -103,7 +103,7 @@ def test_a_bad_table_is_refused_and_leaves_its_name_free(db, arguments, named):
 
 def test_a_name_that_is_a_path_is_refused(db, folder, tmp_path):
     def files():
-        return {path for path in tmp_path.rglob("*") if "_cluster" not in path.parts}
+        return {path for path in walk(tmp_path) if "_cluster" not in path.parts}
 
     before = files()
     for name in [

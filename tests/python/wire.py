@@ -173,7 +173,8 @@ class Http2:
 
 
 def eventually(condition):
-    deadline = time.monotonic() + SECONDS
+    """Waits for background work that nothing announces."""
+    deadline = time.monotonic() + 2 * SECONDS
     while not (value := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.02)
