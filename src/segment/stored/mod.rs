@@ -27,6 +27,7 @@ use crate::schema::{FieldId, Keys, TOMBSTONE, TableSchema};
 /// Fragments that are opened or searched at a time.
 const PARALLEL_FRAGMENTS: usize = 16;
 
+#[derive(Clone)]
 struct StoredFragment {
     id: u32,
     reader: Arc<FragmentReader>,
@@ -84,10 +85,13 @@ impl StoredSegment {
 
     fn read(&self, rows: &RowSet, columns: &[FieldId], reuse: Reuse) -> BoxStream<'static, Result<RowChunk>> {
         let scan = |(id, offsets): (u32, &Arc<Bits>)| {
-            let chunks = self.fragment(id)?.reader.clone().scan(offsets.clone(), columns.to_vec(), reuse);
-            Ok::<_, Error>(chunks.map_ok(move |(offsets, columns)| RowChunk {
-                rows: offsets.into_iter().map(|offset| RowId::new(id, offset)).collect(),
-                columns,
+            let (fragment, ids) = (self.fragment(id)?.clone(), columns.to_vec());
+            let (dataset, schema) = (self.dataset.clone(), self.schema.clone());
+            let chunks = fragment.reader.clone().scan(offsets.clone(), ids.clone(), reuse);
+            Ok::<_, Error>(chunks.map(move |chunk| {
+                let (offsets, columns) = chunk?;
+                fragment.check_nulls(&dataset, &schema, &offsets, &ids, &columns)?;
+                Ok(RowChunk { rows: offsets.into_iter().map(|offset| RowId::new(id, offset)).collect(), columns })
             }))
         };
         let scans: Vec<_> = rows.fragments().filter(|(_, offsets)| offsets.count() > 0).map(scan).collect();
@@ -104,7 +108,10 @@ impl StoredSegment {
     /// `rows` are in one fragment.
     async fn take_together(&self, rows: &[RowId], columns: &[FieldId]) -> Result<Vec<ArrayRef>> {
         let offsets: SmallVec<[u32; 32]> = rows.iter().map(|row| row.offset()).collect();
-        self.fragment(rows[0].fragment())?.reader.take(&offsets, columns, Reuse::Lookup).await
+        let fragment = self.fragment(rows[0].fragment())?;
+        let arrays = fragment.reader.take(&offsets, columns, Reuse::Lookup).await?;
+        fragment.check_nulls(&self.dataset, &self.schema, &offsets, columns, &arrays)?;
+        Ok(arrays)
     }
 }
 
@@ -179,6 +186,26 @@ impl StoredFragment {
         }
         let reader = Arc::new(FragmentReader::new(dataset.store(), dataset.root(), &columns, schema.lance())?);
         Ok(Self { id: fragment.id as u32, reader, key_index: dataset.key_index(fragment), undeleted, live })
+    }
+
+    /// Only a deleted row or a tombstone may be null in a required column.
+    fn check_nulls(
+        &self,
+        dataset: &Dataset,
+        schema: &TableSchema,
+        offsets: &[u32],
+        columns: &[FieldId],
+        arrays: &[ArrayRef],
+    ) -> Result<()> {
+        for (&column, array) in columns.iter().zip(arrays).filter(|(_, array)| array.null_count() > 0) {
+            let field = schema.field(column);
+            if !field.is_nullable() && (0..offsets.len()).any(|at| array.is_null(at) && self.live.contains(offsets[at]))
+            {
+                let reason = format!("fragment {} has a null in the required column {:?}", self.id, field.name());
+                return Err(Error::damaged(dataset.manifest_path(), reason));
+            }
+        }
+        Ok(())
     }
 
     /// The undeleted rows of some keys, in ascending order, each with its key's position.

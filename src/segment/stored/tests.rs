@@ -67,6 +67,24 @@ async fn a_generation_tells_rows_from_tombstones_and_predates_a_column_with_thei
 }
 
 #[tokio::test]
+async fn a_null_in_a_required_column_of_a_live_row_is_damage() {
+    let (_folder, store) = folder();
+    let tombstones: ArrayRef = Arc::new(BooleanArray::from(vec![false, false]));
+    let columns = [("id", numbers(&[1, 2])), ("text", texts(&[Some("a"), None])), (TOMBSTONE, tombstones)];
+    let (batches, all) = (vec![RecordBatch::try_from_iter(columns).unwrap()], Bits::full(2));
+    let rows = GenerationRows { batches, newest: &all, live: &all, indexes: &[] };
+    let schema = Arc::new(table(&[]));
+    let (dataset, _) = generation::write(&store, &"g".into(), &schema, FileVersion::V2_2, rows).await.unwrap();
+    let segment = StoredSegment::open("g".into(), Arc::new(dataset), schema.clone()).await.unwrap();
+
+    let taken = segment.take(&[RowId(1)], schema.columns()).await.err();
+    let scanned = segment.scan_once(segment.rows().clone(), schema.columns().to_vec()).try_next().await.err();
+    for error in [taken, scanned] {
+        assert!(matches!(&error, Some(Error::Damaged { reason, .. }) if reason.contains("\"text\"")), "{error:?}");
+    }
+}
+
+#[tokio::test]
 async fn a_stock_table_reads_as_it_is_after_deletes_repeats_and_schema_changes() {
     for version in [LanceFileVersion::V2_0, LanceFileVersion::V2_1, LanceFileVersion::V2_2] {
         let (folder, store) = folder();
