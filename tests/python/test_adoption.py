@@ -188,6 +188,15 @@ def test_a_refusal_changes_nothing(
     assert (files(path), db.list_tables()) == (before, [])
 
 
+@pytest.mark.parametrize("key", [None, "n"])
+def test_a_key_inside_a_struct_is_refused(db: pennon.Database, path: Path, key: str | None) -> None:
+    inner = pa.field("id", pa.int64(), False, {"lance-schema:unenforced-primary-key": "true"})
+    schema = pa.schema([pa.field("meta", pa.struct([inner]), False), ("n", pa.int64())])
+    write(path, pa.table({"meta": [{"id": 1}], "n": [1]}, schema))
+    with pytest.raises(pennon.InvalidInput, match="the nested field 'id' as a key"):
+        db.open_table("docs", key=key)
+
+
 def test_a_nesting_that_cannot_be_read_is_refused(db: pennon.Database, path: Path) -> None:
     lines = pa.array([[[{"x": 1}, {"x": 2}]]], pa.list_(pa.list_(pa.struct({"x": pa.int32()}), 2)))
     write(path, pa.table({"id": [1], "lines": lines}), data_storage_version="2.2")

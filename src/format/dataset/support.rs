@@ -32,6 +32,7 @@ impl Dataset {
         let manifest = self.manifest();
         let flags = (manifest.reader_feature_flags | manifest.writer_feature_flags) & !SUPPORTED;
         let is_other_blob = |field: &&Field| field.is_blob() && (!field.is_blob_v2() || field.parent_id >= 0);
+        let is_nested = |field: &&Field| !manifest.schema.fields.iter().any(|column| std::ptr::eq(column, *field));
         let feature = if let Some((_, name)) = FEATURE_NAMES.iter().find(|(flag, _)| flags & flag != 0) {
             name.to_string()
         } else if flags != 0 {
@@ -40,6 +41,8 @@ impl Dataset {
             "Lance's legacy file format".into()
         } else if let Some(blob) = manifest.schema.fields_pre_order().find(is_other_blob) {
             format!("the blob column '{}', which is nested or not in the Blob v2 layout", blob.name)
+        } else if let Some(key) = manifest.schema.unenforced_primary_key().into_iter().find(is_nested) {
+            format!("the nested field '{}' as a key, where a key is made of top-level columns", key.name)
         } else if let Some(column) = manifest.schema.fields.iter().find(|field| has_narrow_dictionary(field)) {
             format!(
                 "a dictionary with keys of under 32 bits in column '{}', which new values would overflow; \
