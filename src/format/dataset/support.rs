@@ -31,8 +31,8 @@ impl Dataset {
     pub fn check_supported(&self) -> Result<()> {
         let manifest = self.manifest();
         let flags = (manifest.reader_feature_flags | manifest.writer_feature_flags) & !SUPPORTED;
-        let is_other_blob = |field: &&Field| field.is_blob() && (!field.is_blob_v2() || field.parent_id >= 0);
-        let is_nested = |field: &&Field| !manifest.schema.fields.iter().any(|column| std::ptr::eq(column, *field));
+        let is_nested = |field: &&Field| field.parent_id != -1;
+        let is_other_blob = |field: &&Field| field.is_blob() && (!field.is_blob_v2() || is_nested(field));
         let feature = if let Some((_, name)) = FEATURE_NAMES.iter().find(|(flag, _)| flags & flag != 0) {
             name.to_string()
         } else if flags != 0 {
