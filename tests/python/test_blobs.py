@@ -121,7 +121,7 @@ def test_a_broken_upload_and_a_bad_value_leave_nothing(db, folder):
     with pytest.raises(pennon.InvalidInput, match="own folder"):
         table.read_blob({"blob_uri": "_blobs/../../other.lance/_blobs/x.blob", "position": 0, "size": 1})
     assert table.count() == 0
-    eventually(lambda: not walk(folder, "t.lance/_blobs/*"))
+    eventually(lambda: not walk(folder, "t.lance/_blobs/*"), seconds=120)
 
 
 def test_damage_to_a_blob_is_an_error_that_names_it(db, folder):

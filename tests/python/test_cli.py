@@ -8,7 +8,6 @@ import select
 import signal
 import socket
 import subprocess
-import time
 from decimal import Decimal
 from pathlib import Path
 
@@ -20,6 +19,7 @@ import pytest
 
 from command_line import BAD_INPUT, DENIED, TRY_AGAIN, Cli
 from harness import Node, program, walk
+from wire import eventually
 
 ROWS = [
     {"id": "007", "rank": 1, "text": "the quick brown fox", "vector": [1.0, 0.0, 0.0]},
@@ -163,10 +163,7 @@ def test_rows_from_an_open_pipe_are_stored_without_waiting_for_more(docs: Cli) -
     with docs.start("upsert", "docs", "-") as upsert:
         upsert.stdin.write(b'{"id": "late"}\n{"id": "unfini')
         upsert.stdin.flush()
-        deadline = time.monotonic() + 60
-        while not docs.ids("get", "docs", "late"):
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
+        eventually(lambda: docs.ids("get", "docs", "late"))
         upsert.communicate(b'shed"}\n')
     assert docs.ids("get", "docs", "unfinished") == ["unfinished"]
 

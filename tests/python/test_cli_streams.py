@@ -2,14 +2,13 @@
 
 import json
 import threading
-import time
-from collections.abc import Callable
 
 import pyarrow as pa
 import pytest
 
 from command_line import BAD_INPUT, Cli
 from harness import Node
+from wire import eventually
 
 ROWS = [{"id": id, "source": source, "hash": "h1", "n": 1} for id, source in [("a", "x"), ("b", "x"), ("c", "y")]]
 
@@ -25,13 +24,6 @@ def counts(cli: Cli, *arguments: str, stdin: bytes = b"") -> tuple[int, int, int
 
 def values(cli: Cli, column: str = "n") -> dict:
     return {row["id"]: row[column] for row in cli.json("scan", "t")}
-
-
-def wait_until(holds: Callable[[], object]) -> None:
-    deadline = time.monotonic() + 60
-    while not holds():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 @pytest.fixture
@@ -109,13 +101,13 @@ def test_an_upload_and_a_feed_go_on_through_crashes_with_nothing_twice(table: Cl
                 upsert.stdin.write(lines(*({"id": str(id)} for id in range(start, start + rows))))
                 upsert.stdin.flush()
                 if start % (4 * rows) == 0:
-                    wait_until(lambda start=start: str(start) in seen)
+                    eventually(lambda start=start: str(start) in seen)
                 elif start % (4 * rows) == rows:
                     node.restart()
             out, error = upsert.communicate(timeout=120)
             assert (upsert.returncode, json.loads(out)["rows"]) == (0, total), error
             table.run("upsert", "t", "-", stdin=lines({"id": "last"}))
-            wait_until(lambda: "last" in seen and len(seen) > total + len(ROWS))
+            eventually(lambda: "last" in seen and len(seen) > total + len(ROWS))
         finally:
             feed.kill()
             upsert.kill()

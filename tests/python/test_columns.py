@@ -87,7 +87,7 @@ def test_a_column_and_an_index_that_stock_lance_adds_are_served_with_no_restart(
     docs.compact()
     base().add_columns(pa.field("note", pa.string()))
     base().create_scalar_index("note", "INVERTED")
-    eventually(lambda: docs.refresh() or "note_idx" in docs.index_names and len(docs.indexes) == 4)
+    eventually(lambda: docs.refresh() or "note_idx" in docs.index_names and len(docs.indexes) == 4, seconds=120)
     docs.upsert([{"id": 1, "note": "fresh"}])
     steps = docs.search(text="fresh", text_columns="note", explain=True).to_pylist()
     assert any("memtable" in step["segment"] and step["index"] == "note_idx" for step in steps)

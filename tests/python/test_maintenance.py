@@ -94,7 +94,7 @@ def test_a_table_with_no_key_is_merged_in_order(db: pennon.Database, path: Path)
 
 def test_rows_reach_the_base_table_by_themselves(docs: pennon.Table, path: Path) -> None:
     docs.upsert(rows([300], "blue"))
-    eventually(lambda: lance.dataset(path).count_rows() == 301)
+    eventually(lambda: lance.dataset(path).count_rows() == 301, seconds=120)
 
 
 def test_a_table_at_rest_gets_no_commit(docs: pennon.Table, node: Node, path: Path) -> None:
@@ -111,7 +111,7 @@ def test_the_node_follows_appends_deletes_and_updates(docs: pennon.Table, path: 
     dataset = lance.write_dataset(rows(range(290, 320), "blue"), path, mode="append")
     dataset.delete("id < 10")
     dataset.update({"price": "price"}, where="id = 20")
-    eventually(lambda: docs.count() == 310 and unindexed_rows(lance.dataset(path)) == ALL_INDEXED)
+    eventually(lambda: docs.count() == 310 and unindexed_rows(lance.dataset(path)) == ALL_INDEXED, seconds=120)
     assert texts(docs.get([5, 20, 290, 295, 319])) == expected(red=[20], blue=[290, 319], green=[295])
 
     docs.compact()

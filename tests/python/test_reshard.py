@@ -43,7 +43,7 @@ def test_writers_and_readers_of_the_feed_go_on_through_reshardings(db):
             for shards in (5, 1, 3):
                 before = versions[0]
                 docs.reshard(shards)
-                eventually(lambda before=before: versions[0] > before + 5)
+                eventually(lambda before=before: versions[0] > before + 5, seconds=120)
         finally:
             done.set()
         writer.result()

@@ -172,9 +172,9 @@ class Http2:
         self.socket.sendall(self.state.data_to_send())
 
 
-def eventually(condition):
+def eventually(condition, seconds=SECONDS):
     """Waits for background work that nothing announces."""
-    deadline = time.monotonic() + 2 * SECONDS
+    deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.02)
